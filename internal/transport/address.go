@@ -1,0 +1,114 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// The schemes of an Address.
+const (
+	TCP  = "tcp"
+	TLS  = "tls"
+	RDMA = "rdma"
+	SHM  = "shm"
+)
+
+// ErrBadAddress is matched by every error of ParseAddress.
+var ErrBadAddress = errors.New("malformed address")
+
+// An Address is a parsed URI: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH or
+// rdma://HOST:PORT[?from=ADDRESS].
+type Address struct {
+	Scheme string
+	Host   string // a name or an IP address; empty for every address
+	Port   uint16
+	Path   string     // shm only
+	From   netip.Addr // rdma only: the source address, which picks the local device
+}
+
+// ParseAddress parses uri. It looks nothing up.
+func ParseAddress(uri string) (Address, error) {
+	addr, err := parse(uri)
+	if err != nil {
+		return Address{}, fmt.Errorf("%w %q: %w", ErrBadAddress, uri, err)
+	}
+	return addr, nil
+}
+
+func parse(uri string) (a Address, err error) {
+	scheme, rest, ok := strings.Cut(uri, "://")
+	if !ok {
+		return a, errors.New("want SCHEME://..., such as tcp://HOST:PORT")
+	}
+	if strings.ContainsFunc(rest, unicode.IsControl) {
+		return a, errors.New("it holds a control character")
+	}
+	switch a.Scheme = strings.ToLower(scheme); a.Scheme {
+	case SHM:
+		if a.Path = rest; rest == "" {
+			return a, errors.New("want the path of a socket, as in shm:///run/osd.sock")
+		}
+		return a, nil
+	case TCP, TLS, RDMA:
+	default:
+		return a, fmt.Errorf("unknown scheme %q: use tcp, shm or rdma", scheme)
+	}
+	hostPort, query, hasQuery := strings.Cut(rest, "?")
+	host, port, err := net.SplitHostPort(hostPort)
+	if err != nil {
+		return a, errors.New("want HOST:PORT, with an IPv6 address in brackets")
+	}
+	if strings.ContainsAny(host, " /@") {
+		return a, fmt.Errorf("%q is not a host name or an IP address", host)
+	}
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil {
+		return a, fmt.Errorf("port %q is not a number from 0 to 65535", port)
+	}
+	a.Host, a.Port = host, uint16(number)
+	if hasQuery {
+		from, ok := strings.CutPrefix(query, "from=")
+		if !ok || a.Scheme != RDMA {
+			return a, fmt.Errorf("unknown option %q: the only one is from=ADDRESS, for rdma", query)
+		}
+		if a.From, err = netip.ParseAddr(from); err != nil {
+			return a, fmt.Errorf("from=%s is not an IP address", from)
+		}
+	}
+	return a, nil
+}
+
+// NetAddress returns the Address of a socket's end.
+func NetAddress(scheme string, addr net.Addr) Address {
+	if a, err := parse(scheme + "://" + addr.String()); err == nil {
+		return a
+	}
+	return Address{Scheme: scheme, Host: addr.String()}
+}
+
+// HostPort returns the form that package net takes.
+func (a Address) HostPort() string { return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port))) }
+
+// Wildcard reports whether a stands for every address of its host.
+func (a Address) Wildcard() bool {
+	ip, err := netip.ParseAddr(a.Host)
+	return a.Scheme != SHM && (a.Host == "" || err == nil && ip.IsUnspecified())
+}
+
+// String returns the URI.
+func (a Address) String() string {
+	switch {
+	case a.Scheme == "":
+		return ""
+	case a.Scheme == SHM:
+		return "shm://" + a.Path
+	case a.From.IsValid():
+		return a.Scheme + "://" + a.HostPort() + "?from=" + a.From.String()
+	}
+	return a.Scheme + "://" + a.HostPort()
+}
