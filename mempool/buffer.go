@@ -78,3 +78,12 @@ func fill(p []byte, v byte) {
 		copy(p[done:], p[:done])
 	}
 }
+
+// A Segment is a run of bytes, with the buffer that holds them. For a plain slice, Buffer is nil.
+type Segment struct {
+	Bytes  []byte
+	Buffer *Buffer
+}
+
+// Segment returns all of b as a Segment. It adds no reference.
+func (b *Buffer) Segment() Segment { return Segment{Bytes: b.Bytes(), Buffer: b} }
