@@ -1,0 +1,57 @@
+# Each target installs what it needs and the machine lacks, through scripts/setup.
+
+LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/goxio/bin/golangci-lint
+GUEST := $(CURDIR)/scripts/rdma-vm
+MODULES := $(dir $(wildcard go.mod bench/go.mod))
+FUZZTIME ?= 10s
+
+# The steps of `make test` share two cores and one package database.
+.NOTPARALLEL:
+.PHONY: help test setup lint build cross test-host test-guest fuzz rdma-demo bench
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+
+test: setup lint build cross test-host test-guest ## every check: lint, builds, and tests with the race detector, Ceph and Soft-RoCE
+
+setup:
+	@scripts/setup rdma guest ceph lint
+
+lint: ## golangci-lint, with and without the RDMA binding
+	@scripts/setup rdma lint
+	for module in $(MODULES); do (cd $$module && $(LINT) run ./...) || exit; done
+	$(LINT) run --build-tags rdma ./...
+
+build: ## build and vet, with and without the RDMA binding
+	@scripts/setup rdma
+	for module in $(MODULES); do go -C $$module build ./... && go -C $$module vet ./... || exit; done
+	go build -tags rdma ./...
+	go vet -tags rdma ./...
+
+cross: ## build without cgo, and for linux/arm64 and darwin/arm64
+	CGO_ENABLED=0 go build ./...
+	CGO_ENABLED=0 go build -tags rdma ./...
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+
+# GOXIO_REQUIRE turns a test that would skip, for want of Ceph or the guest, into a failure.
+test-host: ## the tests that run on this machine, with the race detector
+	@scripts/setup rdma ceph
+	for module in $(MODULES); do GOXIO_REQUIRE=1 go -C $$module test -race ./... || exit; done
+
+test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
+	@scripts/setup rdma guest
+	GOXIO_REQUIRE=1 go test -tags rdma -p 1 -exec $(GUEST) -run Guest \
+		$$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
+
+fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
+	scripts/fuzz $(FUZZTIME) $(FUZZ)
+
+rdma-demo: ## verified messenger calls over real queue pairs, in the Soft-RoCE guest
+	@scripts/setup rdma guest
+	go build -tags rdma -o bin/xio-bench ./cmd/xio-bench
+	$(GUEST) scripts/rdma-demo bin/xio-bench
+
+bench: ## measure against the floors and peers, and rewrite docs/performance.md; BENCH=FLAGS picks rows
+	@scripts/setup rdma guest ucx
+	go -C bench run . $(or $(BENCH),--write)
