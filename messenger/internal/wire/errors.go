@@ -1,0 +1,49 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The two outcomes of a failed message, and the causes that both wires have.
+var (
+	ErrNotSent        = errors.New("not sent")
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+
+	ErrFull            = errors.New("send queue is full")
+	ErrClosed          = errors.New("closed")
+	ErrTooLarge        = errors.New("message is too large")
+	ErrPeerRestarted   = errors.New("peer restarted")
+	ErrPeerTimeout     = errors.New("peer is silent")
+	ErrResumeExpired   = errors.New("session was not resumed in time")
+	ErrReset           = errors.New("session was reset by the peer")
+	ErrMissingFeatures = errors.New("required features are missing")
+	ErrChecksum        = errors.New("checksum mismatch")
+	ErrProtocol        = errors.New("protocol violation")
+)
+
+// NotSent returns the error of a message that the peer cannot have seen.
+func NotSent(cause error) error { return outcome(ErrNotSent, cause) }
+
+// Unknown returns the error of a message that the peer may have handled.
+func Unknown(cause error) error { return outcome(ErrOutcomeUnknown, cause) }
+
+// outcome keeps an error from matching both outcomes when the cause has one of its own.
+func outcome(kind, cause error) error {
+	switch {
+	case errors.Is(cause, kind):
+		return cause
+	case errors.Is(cause, ErrNotSent), errors.Is(cause, ErrOutcomeUnknown):
+		cause = bareCause{cause}
+	}
+	return fmt.Errorf("%w: %w", kind, cause)
+}
+
+// bareCause matches all that its error does, except an outcome.
+type bareCause struct{ error }
+
+func (c bareCause) Is(target error) bool {
+	return target != ErrNotSent && target != ErrOutcomeUnknown && errors.Is(c.error, target) //nolint:errorlint // Is compares identities
+}
+
+func (c bareCause) As(target any) bool { return errors.As(c.error, target) }
