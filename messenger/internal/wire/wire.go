@@ -39,10 +39,11 @@ type Host interface {
 	Addrs() entity.AddrVec
 	// Policy returns the policy for peers of one type.
 	Policy(entity.Type) Policy
-	// Find returns the live session that the peer table has under one of addrs, or nil.
-	Find(addrs entity.AddrVec) Session
+	// Find returns the live session that the peer table has for a peer of type t under the
+	// first of addrs, or nil.
+	Find(t entity.Type, addrs entity.AddrVec) Session
 	// Admit enters an authenticated peer that dialled us. If the peer is lossless and the
-	// table has a session under one of its addresses, Admit returns that, and the wire
+	// table has a session under its first address, Admit returns that, and the wire
 	// settles which socket serves it. Otherwise it returns what create makes; create runs
 	// under the table's lock, like Dial. It fails once the messenger is shutting down.
 	Admit(peer Peer, create func(Conn) Session) (s Session, created bool, err error)
@@ -108,10 +109,11 @@ type Status struct {
 }
 
 // A Conn is the messenger's side of a Session. The wire calls Up, Down, RemoteReset and
-// Closed one at a time, and Deliver one at a time.
+// Closed one at a time, and Deliver one at a time. The first four run the user's
+// callbacks, and so may block.
 type Conn interface {
 	// Up says that the session was opened or resumed. Call it before TrySend first succeeds
-	// and before the first Deliver. It may block while the user's callback runs.
+	// and before the first Deliver.
 	Up(peer Peer)
 	// Down says that a link failed, or a dial. The session goes on, unless Closed follows.
 	// A cause that matches syscall.ECONNREFUSED is reported to the user as a refusal.
