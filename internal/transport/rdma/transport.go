@@ -1,37 +1,165 @@
 // Package rdma carries a byte stream, and placed payloads, over a reliable-connected queue pair.
+//
+// The stream is cut into packets, each one SEND, under link credits (credit.go). A placed
+// piece is a WRITE into a memory window of the peer's (grant.go). Handles on one device
+// share a protection domain and a pool of packet buffers (device.go), and in groups a
+// completion queue and a receive queue (group.go).
+//
+// Lock order: Transport.devicesMu, device.mu, group.mu, slotPool.mu, Transport.mu.
 package rdma
 
 import (
-	"context"
-	"fmt"
+	"cmp"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/verbs"
 )
 
+const (
+	defaultLinger   = time.Second
+	refreshInterval = time.Second
+)
+
 // Config configures a transport. The zero value is usable.
 type Config struct {
 	Log *trace.Log
-	// Provider is the source of devices; nil stands for rdma-core.
+	// Provider is the source of devices; nil stands for verbs.System.
 	Provider verbs.Provider
-	// MaxPinned bounds the bytes registered with devices. Zero follows the memlock limit.
+	// MaxPinned bounds the memory that devices pin. The default is the memlock limit,
+	// or 8 GiB if that is less or none binds.
 	MaxPinned int64
+	// Linger bounds how long closing a handle waits for written bytes to leave. It then
+	// waits a quarter as long for the device to flush. The default is one second.
+	Linger time.Duration
 }
 
-type unbuilt struct{}
+// Transport implements transport.Transport.
+type Transport struct {
+	cfg    Config
+	serial atomic.Uint32 // of the last handle
 
-var errUnbuilt = fmt.Errorf("%w: this binary was built without it; build on Linux with cgo and -tags rdma", verbs.ErrUnavailable)
+	devicesMu sync.Mutex // held while a device opens or closes
+	devices   map[any]*device
+
+	mu      sync.Mutex // guards the rest; manager and pins never change once set
+	manager verbs.Manager
+	pins    *pins
+	routes  map[verbs.ID]func(verbs.Event)
+	closed  bool
+
+	stop      chan struct{}
+	refresher sync.WaitGroup
+}
 
 // New returns a transport that opens nothing until the first Dial or Listen.
-func New(Config) transport.Transport { return unbuilt{} }
-
-func (unbuilt) Dial(context.Context, transport.Address, *trace.Log) (transport.Handle, error) {
-	return nil, errUnbuilt
+func New(cfg Config) transport.Transport {
+	if cfg.Provider == nil {
+		cfg.Provider = verbs.System()
+	}
+	cfg.Linger = cmp.Or(cfg.Linger, defaultLinger)
+	return &Transport{cfg: cfg, devices: map[any]*device{}, routes: map[verbs.ID]func(verbs.Event){}, stop: make(chan struct{})}
 }
 
-func (unbuilt) Listen(context.Context, transport.Address) (transport.Listener, error) {
-	return nil, errUnbuilt
+// open does not remember a failure, since a device may appear later.
+func (t *Transport) open() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return net.ErrClosed
+	}
+	if t.manager == nil {
+		manager, err := t.cfg.Provider.Open(t.onEvent)
+		if err != nil {
+			return err
+		}
+		t.manager, t.pins = manager, newPins(t.cfg)
+		t.refresher.Go(t.refresh)
+	}
+	return t.pins.checkMinimum()
 }
 
-func (unbuilt) Close() error { return nil }
+// refresh runs because no event reports the removal of a device that has none of our IDs,
+// and yet the removal may wait for this process.
+func (t *Transport) refresh() {
+	ticker := time.NewTicker(refreshInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			t.manager.Refresh()
+		case <-t.stop:
+			return
+		}
+	}
+}
+
+func (t *Transport) newID(onEvent func(verbs.Event)) (verbs.ID, error) {
+	id, err := t.manager.NewID()
+	if err == nil {
+		t.route(id, onEvent)
+	}
+	return id, err
+}
+
+// route sends id's events to onEvent, which must not block.
+func (t *Transport) route(id verbs.ID, onEvent func(verbs.Event)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.routes[id] = onEvent
+}
+
+func (t *Transport) closeID(id verbs.ID) {
+	t.mu.Lock()
+	delete(t.routes, id)
+	t.mu.Unlock()
+	t.destroy(id)
+}
+
+func (t *Transport) onEvent(e verbs.Event) {
+	owner := e.ID
+	if e.Kind == verbs.ConnectRequest {
+		owner = e.Listener
+	}
+	t.mu.Lock()
+	onEvent := t.routes[owner]
+	t.mu.Unlock()
+	if onEvent != nil {
+		onEvent(e)
+	} else if e.Kind == verbs.ConnectRequest {
+		t.destroy(e.ID)
+	}
+}
+
+// destroy reports whether the object is gone. If not, the device may still use its
+// memory, which must then be abandoned rather than reused.
+func (t *Transport) destroy(object interface{ Close() error }) bool {
+	var err error
+	for range 3 {
+		if err = object.Close(); err == nil {
+			return true
+		}
+	}
+	t.cfg.Log.Warn("rdma object abandoned", zap.Error(err))
+	return false
+}
+
+// Close implements transport.Transport.
+func (t *Transport) Close() error {
+	t.mu.Lock()
+	opened := t.manager != nil && !t.closed
+	t.closed = true
+	t.mu.Unlock()
+	if opened {
+		close(t.stop)
+		t.refresher.Wait()
+		t.destroy(t.manager)
+	}
+	return nil
+}

@@ -1,0 +1,259 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/verbs"
+	"github.com/goxio/goxio/mempool"
+)
+
+// maxSpread is the number of groups that handles are spread over before they share one.
+const maxSpread = 4
+
+var errPayloadShare = errors.New("payloads have used their share of pinned memory; raise the memlock limit or MaxPinned")
+
+// A device is what the handles on one adapter share. It lives as long as they do, so an
+// adapter that is being removed is free as soon as its handles are closed.
+type device struct {
+	verbs.Device
+	transport *Transport
+	key       any
+	log       *trace.Log
+	limits    verbs.Limits
+	users     int // guarded by Transport.devicesMu
+
+	sendDepth, maxWindow, groupSize int
+
+	slots    slotPool
+	payloads *mempool.Registrar[payload]
+	pause    pause // guarded by payloads' lock, as is refusals
+	refusals uint64
+
+	reportsLastWQE atomic.Bool
+	failed         atomic.Bool
+
+	mu     sync.Mutex
+	groups []*group
+}
+
+// A payload is the registration of a slab.
+type payload struct {
+	region verbs.Region
+	size   int64
+}
+
+func (t *Transport) acquireDevice(id verbs.ID) (*device, error) {
+	t.devicesMu.Lock()
+	defer t.devicesMu.Unlock()
+	key, _ := id.Port()
+	d := t.devices[key]
+	if d == nil || d.failed.Load() {
+		d = &device{transport: t, key: key}
+		if err := d.open(id); err != nil {
+			return nil, err
+		}
+		t.devices[key] = d
+	}
+	d.users++
+	return d, nil
+}
+
+func (d *device) open(id verbs.ID) (err error) {
+	d.mu.Lock() // holds back events
+	defer d.mu.Unlock()
+	if d.Device, err = id.OpenDevice(d.onEvent); err != nil {
+		return err
+	}
+	d.limits = d.Limits()
+	d.log = d.transport.cfg.Log.With(zap.String("device", d.limits.Name))
+	d.sendDepth = min(maxSendDepth, d.limits.QueueDepth)
+	d.maxWindow = min(maxWindow, d.limits.QueueDepth-1)
+	d.groupSize = max(1, min(maxGroupSize, d.limits.CQEntries/d.completionsPerHandle()))
+	d.slots.device = d
+	d.payloads = mempool.NewRegistrar(d.registerPayload, d.deregisterPayload)
+	d.log.Debug("rdma device opened", zap.Bool("iwarp", d.limits.IWARP), zap.Bool("windows", d.limits.Windows),
+		zap.Int("srq_depth", d.limits.SRQDepth), zap.Int64("max_pinned", d.transport.pins.limit))
+	return nil
+}
+
+func (d *device) receiveDepth() int         { return d.maxWindow + controlSlots }
+func (d *device) completionsPerHandle() int { return d.sendDepth + d.receiveDepth() }
+
+func (d *device) release() {
+	t := d.transport
+	t.devicesMu.Lock()
+	defer t.devicesMu.Unlock()
+	if d.users--; d.users > 0 {
+		return
+	}
+	if t.devices[d.key] == d {
+		delete(t.devices, d.key)
+	}
+	d.payloads.Close()
+	d.slots.close()
+	t.destroy(d.Device)
+	d.log.Debug("rdma device closed")
+}
+
+func (d *device) register(use string, memory []byte, access verbs.Access) (region verbs.Region, err error) {
+	start := time.Now()
+	err = d.transport.pins.pin(int64(len(memory)), func() error {
+		region, err = d.Register(memory, access)
+		return err
+	})
+	if err == nil {
+		d.log.Trace("rdma pool registered", zap.String("use", use), zap.Int("bytes", len(memory)), zap.Duration("took", time.Since(start)))
+	}
+	return region, err
+}
+
+func (d *device) deregister(region verbs.Region, size int64) bool {
+	gone := d.transport.destroy(region)
+	if gone {
+		d.transport.pins.unpin(size)
+	}
+	return gone
+}
+
+// registerPayload gives no remote access: peers get at a slab only through windows.
+func (d *device) registerPayload(memory []byte) (payload, error) {
+	pins, size := d.transport.pins, int64(len(memory))
+	if d.pause.active() {
+		return payload{}, d.pause.cause
+	}
+	if size > pins.payloadLimit() || !pins.payloads.TryAcquire(size) {
+		return payload{}, d.refuse(errPayloadShare)
+	}
+	access := verbs.LocalWrite
+	if d.limits.Windows {
+		access |= verbs.WindowBind
+	}
+	region, err := d.register("payloads", memory, access)
+	if err != nil {
+		pins.payloads.Release(size)
+		d.pause.start(err)
+		return payload{}, d.refuse(err)
+	}
+	return payload{region, size}, nil
+}
+
+func (d *device) refuse(cause error) error {
+	if d.refusals++; trace.Worth(d.refusals) {
+		d.log.Info("rdma payloads are copied", zap.Uint64("count", d.refusals), zap.Error(cause))
+	}
+	return cause
+}
+
+func (d *device) deregisterPayload(p payload) {
+	d.deregister(p.region, p.size)
+	d.transport.pins.payloads.Release(p.size)
+}
+
+// join returns a group with a place kept for one more handle.
+func (d *device) join() (*group, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var best *group
+	for _, g := range d.groups {
+		if g.members < d.groupSize && !g.failed.Load() && (best == nil || g.members < best.members) {
+			best = g
+		}
+	}
+	// A group has one lock, so busy handles do better apart, if memory is plentiful.
+	spread := len(d.groups) < min(maxSpread, runtime.GOMAXPROCS(0)) && d.transport.pins.limit >= 16*minPinned
+	if best == nil || spread {
+		if g, err := newGroup(d); err == nil {
+			d.groups, best = append(d.groups, g), g
+		} else if best == nil {
+			return nil, err
+		}
+	}
+	best.members++
+	return best, nil
+}
+
+func (d *device) leave(g *group) {
+	d.mu.Lock()
+	g.members--
+	empty := g.members == 0
+	if empty {
+		d.groups = slices.DeleteFunc(d.groups, func(other *group) bool { return other == g })
+	}
+	d.mu.Unlock()
+	if empty {
+		g.close()
+	}
+}
+
+func (d *device) onEvent(e verbs.DeviceEvent) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.Device == nil {
+		return
+	}
+	d.log.Trace("rdma device event", zap.Stringer("event", e.Kind))
+	cause := fmt.Errorf("rdma: %s: %v", d.limits.Name, e.Kind)
+	switch e.Kind {
+	case verbs.DeviceFatal, verbs.CQError, verbs.SRQError:
+		d.failed.Store(true)
+		d.eachHandle(func(h *handle) { h.fail(cause) })
+	case verbs.PortError:
+		d.eachHandle(func(h *handle) {
+			if h.port == e.Port {
+				h.fail(d.portDown(e.Port))
+			}
+		})
+	case verbs.LIDChange, verbs.GIDChange, verbs.PKeyChange, verbs.SMChange, verbs.ClientReregister:
+		// These are hints: only the port's state says whether connections survive.
+		state, err := d.activePort(e.Port)
+		d.eachHandle(func(h *handle) {
+			if h.port == e.Port && err != nil {
+				h.fail(err)
+			} else if h.port == e.Port && h.lid != state.LID {
+				h.fail(cause)
+			}
+		})
+	case verbs.QPFatal, verbs.QPRequestError, verbs.QPAccessError, verbs.CommEstablished, verbs.LastWQEReached:
+		for _, g := range d.groups {
+			g.mu.Lock()
+			if h := g.handles[e.QP]; h != nil {
+				h.onQPEvent(e.Kind, cause)
+			}
+			g.unlock()
+		}
+		if e.Kind == verbs.LastWQEReached {
+			d.reportsLastWQE.Store(true)
+		}
+	}
+}
+
+func (d *device) eachHandle(visit func(*handle)) {
+	for _, g := range d.groups {
+		g.mu.Lock()
+		for _, h := range g.handles {
+			visit(h)
+		}
+		g.unlock()
+	}
+}
+
+func (d *device) activePort(port uint8) (verbs.PortState, error) {
+	state, err := d.QueryPort(port)
+	if err == nil && !state.Active {
+		err = d.portDown(port)
+	}
+	return state, err
+}
+
+func (d *device) portDown(port uint8) error {
+	return fmt.Errorf("rdma: port %d of %s is down; check its cable, `rdma link`, and on InfiniBand the subnet manager", port, d.limits.Name)
+}

@@ -1,0 +1,23 @@
+//go:build !(rdma && linux && cgo)
+
+package verbs
+
+import (
+	"fmt"
+	"runtime"
+)
+
+// System returns the provider of this host's adapters. This build has none.
+func System() Provider { return absent{} }
+
+type absent struct{}
+
+func (absent) Memlock() (int64, bool) { return 0, false }
+
+func (absent) Open(func(Event)) (Manager, error) {
+	if runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("%w: it needs Linux; use tcp:// on %s", ErrUnavailable, runtime.GOOS)
+	}
+	return nil, fmt.Errorf("%w: this binary was built without RDMA; install libibverbs-dev and librdmacm-dev, "+
+		"then build with CGO_ENABLED=1 and -tags rdma", ErrUnavailable)
+}
