@@ -1,0 +1,163 @@
+package shm
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goxio/goxio/internal/race"
+	"github.com/goxio/goxio/internal/transport"
+)
+
+var errPeerDied = fmt.Errorf("shm: the peer went away without closing: %w", unix.ECONNRESET)
+
+// A handle has no lock. Close may take the shared pages away under any call (see
+// retireControl), but only after it has set failure. So a call checks failure after it
+// has touched them, and drops its result if that is set.
+type handle struct {
+	info      transport.Info
+	trusted   bool
+	own, peer *segment
+	bell      *bell
+	arena     *arena
+	borrower  *borrower
+
+	failure atomic.Pointer[error]
+	failed  chan struct{} // closed once failure is set
+	hungUp  atomic.Bool   // the peer will write no more
+	closing sync.Once
+
+	_           [cellSize]byte
+	in          ringReader
+	writerWoken uint32
+	_           [cellSize]byte
+	out         ringWriter
+	readerWoken uint32
+	_           [cellSize]byte
+}
+
+func newHandle(addr transport.Address, conn *net.UnixConn, own, peer *segment, trusted bool) *handle {
+	h := &handle{
+		info:    transport.Info{Local: addr, Remote: addr, Pollable: true, Intact: true},
+		trusted: trusted, own: own, peer: peer,
+		bell: newBell(conn), arena: newArena(own.arena, peer), borrower: newBorrower(peer.arena, own),
+		failed: make(chan struct{}),
+		in:     ringReader{own: own.control, peer: peer.control},
+		out:    ringWriter{own: own.control, peer: peer.control},
+	}
+	go h.bell.listen(&h.hungUp)
+	return h
+}
+
+func (h *handle) Info() transport.Info { return h.info }
+
+func (h *handle) Read(direct, buf []byte) (n int, err error) {
+	hungUp := h.hungUp.Load() // first, so that a last record is seen below
+	if !h.in.ready() {
+		if hungUp {
+			return 0, h.fail(h.farewell())
+		}
+		return 0, h.err()
+	}
+	if len(direct) > 0 {
+		n, err = h.in.read(direct)
+	}
+	if n == len(direct) && err == nil {
+		n, err = h.in.read(buf)
+		n += len(direct)
+	}
+	if err != nil {
+		return 0, h.fail(err)
+	}
+	race.Order()
+	if h.in.publish() {
+		h.bell.ringIfParked(&h.in.peer.writerParks, &h.writerWoken)
+	}
+	if err := h.err(); err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (h *handle) Write(pieces []transport.Piece) (int, error) {
+	if err := h.err(); err != nil {
+		return 0, err
+	}
+	race.Order()
+	n, err := h.out.write(pieces)
+	if err != nil {
+		return 0, h.fail(err)
+	}
+	if n > 0 {
+		h.bell.ringIfParked(&h.out.peer.readerParks, &h.readerWoken)
+	}
+	return n, h.err()
+}
+
+// WaitRead says that it parks and then looks at the ring; Write stores a record and then
+// looks whether the reader parks. So at least one of them sees the other.
+func (h *handle) WaitRead() error {
+	if !h.in.ready() && h.err() == nil {
+		h.bell.reader.announce(&h.in.own.readerParks)
+		if !h.in.ready() && !h.hungUp.Load() {
+			h.bell.reader.sleep(h.failed)
+		}
+		h.bell.reader.withdraw(&h.in.own.readerParks)
+	}
+	return h.err()
+}
+
+// WaitWrite outlasts the peer until Read has reached the end of what the peer wrote.
+func (h *handle) WaitWrite() error {
+	if h.out.room() == 0 && h.err() == nil {
+		h.bell.writer.announce(&h.out.own.writerParks)
+		if err := h.out.refresh(); err != nil {
+			return h.fail(err)
+		}
+		if h.out.room() == 0 {
+			h.bell.writer.sleep(h.failed)
+		}
+		h.bell.writer.withdraw(&h.out.own.writerParks)
+	}
+	return h.err()
+}
+
+// Close need not linger: what was written lives on in the peer's mapping.
+func (h *handle) Close() error {
+	h.closing.Do(func() {
+		_ = h.fail(net.ErrClosed)
+		h.own.control.closed.Store(1)
+		h.bell.close()
+		h.arena.close()
+		h.borrower.close()
+		h.own.retireControl()
+		h.peer.retireControl()
+	})
+	return nil
+}
+
+func (h *handle) farewell() error {
+	if h.peer.control.closed.Load() != 0 {
+		return io.EOF
+	}
+	return errPeerDied
+}
+
+func (h *handle) err() error {
+	if cause := h.failure.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// fail ends both waits, and returns the first cause.
+func (h *handle) fail(cause error) error {
+	if h.failure.CompareAndSwap(nil, &cause) {
+		close(h.failed)
+	}
+	return h.err()
+}
