@@ -1,0 +1,144 @@
+package cephconf
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/goxio/goxio/messenger/entity"
+)
+
+const portMsgr2, portMsgr1 = "3300", "6789"
+
+// Monitors returns the msgr2 addresses of each monitor in mon_host or, without
+// that, in the mon_addr of each [mon.ID] section. Host names are not looked up.
+// Monitors that offer only msgr1 are left out; it is an error if all do.
+func (c *Config) Monitors() ([]entity.AddrVec, error) {
+	host, err := c.get("mon_host")
+	if err != nil {
+		return nil, err
+	}
+	lists := []setting{host}
+	if host.value == "" {
+		lists = slices.DeleteFunc(slices.Clone(c.file.settings), func(s setting) bool {
+			return !strings.HasPrefix(s.section, "mon.") || canonical(s.name) != "mon_addr"
+		})
+	}
+	if len(lists) == 0 {
+		return nil, fmt.Errorf("%s: mon_host is not set%s", c.file.path, c.nearMiss("mon_host"))
+	}
+	var monitors []entity.AddrVec
+	for _, s := range lists {
+		listed, err := parseMonitors(s.value)
+		if err != nil {
+			return nil, c.file.errorAt(s.line, "%s: %w", s.name, err)
+		}
+		for _, v := range listed {
+			if v = v.Only(entity.KindV2); len(v) > 0 && !slices.ContainsFunc(monitors, func(m entity.AddrVec) bool { return slices.Equal(m, v) }) {
+				monitors = append(monitors, v)
+			}
+		}
+	}
+	if len(monitors) == 0 {
+		return nil, c.file.errorAt(lists[0].line, "%s offers only msgr1 (v1: or port %s), which is not supported: "+
+			"leave the port out, or give the msgr2 port, usually %s", lists[0].name, portMsgr1, portMsgr2)
+	}
+	return monitors, nil
+}
+
+func parseMonitors(list string) (monitors []entity.AddrVec, err error) {
+	items, err := splitOutsideBrackets(list)
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 {
+		return nil, errors.New("no address is given")
+	}
+	for _, item := range items {
+		addrs := []string{item}
+		// Brackets hold either one IPv6 address or the addresses of one monitor.
+		if inner, ok := strings.CutPrefix(item, "["); ok && strings.HasSuffix(inner, "]") {
+			inner = inner[:len(inner)-1]
+			if ip, err := netip.ParseAddr(inner); err != nil || ip.Is4() {
+				addrs = strings.FieldsFunc(inner, isSeparator)
+			}
+		}
+		if len(addrs) == 0 {
+			return nil, errors.New("a pair of brackets is empty")
+		}
+		var v entity.AddrVec
+		for _, text := range addrs {
+			a, err := parseMonitorAddr(text)
+			if err != nil {
+				return nil, err
+			}
+			v = append(v, a)
+		}
+		monitors = append(monitors, v)
+	}
+	return monitors, nil
+}
+
+func splitOutsideBrackets(list string) (items []string, err error) {
+	depth, start := 0, 0
+	for i, r := range list + " " {
+		switch {
+		case r == '[':
+			depth++
+		case r == ']':
+			depth--
+		case depth == 0 && isSeparator(r):
+			if i > start {
+				items = append(items, list[start:i])
+			}
+			start = i + 1
+		}
+		if depth < 0 {
+			break
+		}
+	}
+	if depth != 0 {
+		return nil, errors.New("the brackets do not match")
+	}
+	return items, nil
+}
+
+// parseMonitorAddr fills in what Ceph does: without a protocol, port 6789 means msgr1 and any other msgr2.
+func parseMonitorAddr(text string) (entity.Addr, error) {
+	scheme, rest, found := strings.Cut(text, ":")
+	if !found || scheme != "v1" && scheme != "v2" && scheme != "any" {
+		scheme, rest = "any", text
+	}
+	if strings.Contains(rest, "//") {
+		return entity.Addr{}, fmt.Errorf("%q is a URI: a monitor's address is HOST, HOST:PORT or v2:HOST:PORT", text)
+	}
+	rest, nonce, hasNonce := strings.Cut(rest, "/")
+	if ip, err := netip.ParseAddr(rest); err == nil && ip.Is6() {
+		rest = "[" + rest + "]"
+	}
+	if !strings.Contains(rest, ":") || strings.HasSuffix(rest, "]") {
+		port := portMsgr2
+		if scheme == "v1" {
+			port = portMsgr1
+		}
+		rest += ":" + port
+	}
+	if scheme == "any" {
+		if scheme = "v2"; strings.HasSuffix(rest, ":"+portMsgr1) {
+			scheme = "v1"
+		}
+	}
+	if hasNonce {
+		rest += "/" + nonce
+	}
+	a, err := entity.ParseAddr(scheme + ":" + rest)
+	if err != nil {
+		return a, fmt.Errorf("%q: %w", text, errors.Unwrap(err))
+	}
+	if a.Host() == "" || a.AddrPort().Port() == 0 {
+		return a, fmt.Errorf("%q needs a host, and a port other than 0", text)
+	}
+	return a, nil
+}

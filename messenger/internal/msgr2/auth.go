@@ -1,0 +1,257 @@
+package msgr2
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/denc"
+	"github.com/goxio/goxio/messenger/entity"
+)
+
+const (
+	methodNone  uint32 = 1
+	methodCephx uint32 = 2
+
+	modeCRC    uint32 = 1
+	modeSecure uint32 = 2
+
+	// Errors on the wire are Linux's numbers, on every system.
+	errnoUnsupported = -95
+	errnoDenied      = -13
+)
+
+// credentials are what one end will offer or accept.
+type credentials struct {
+	store           *cephx.Store
+	unauthenticated bool // The method none is allowed.
+	secureOnly      bool
+}
+
+func (c credentials) methods() (methods []uint32) {
+	if c.store != nil {
+		methods = append(methods, methodCephx)
+	}
+	if c.unauthenticated && !c.secureOnly { // Without keys there is no encryption.
+		methods = append(methods, methodNone)
+	}
+	return methods
+}
+
+func (c credentials) modes(method uint32) []uint32 {
+	switch {
+	case c.secureOnly:
+		return []uint32{modeSecure}
+	case method == methodNone:
+		return []uint32{modeCRC}
+	}
+	return []uint32{modeCRC, modeSecure}
+}
+
+// A refusal is the payload of AUTH_BAD_METHOD.
+type refusal struct {
+	method         uint32
+	errno          int32
+	methods, modes []uint32
+}
+
+func (r *refusal) encode(e *denc.Encoder) {
+	e.U32(r.method)
+	e.I32(r.errno)
+	denc.EncodeList(e, r.methods, (*denc.Encoder).U32)
+	denc.EncodeList(e, r.modes, (*denc.Encoder).U32)
+}
+
+func (r *refusal) decode(d *denc.Decoder) {
+	*r = refusal{d.U32(), d.I32(), denc.DecodeList(d, (*denc.Decoder).U32), denc.DecodeList(d, (*denc.Decoder).U32)}
+}
+
+func (r *refusal) explain(c credentials, peer entity.Type) error {
+	switch {
+	case r.errno != errnoUnsupported && c.store != nil && peer != entity.TypeMon && c.store.GlobalID() == 0:
+		return fmt.Errorf("%w: the %v does not accept the key of %v, which has no ticket from a monitor", cephx.ErrDenied, peer, c.store.Name())
+	case r.errno != errnoUnsupported && c.store != nil:
+		return fmt.Errorf("%w: the %v does not accept the credentials of %v", cephx.ErrDenied, peer, c.store.Name())
+	}
+	return fmt.Errorf("%w: the %v allows the methods %v in the modes %v; this end offered %v in %v", cephx.ErrDenied, peer,
+		spell(r.methods, "none", "cephx"), spell(r.modes, "crc", "secure"),
+		spell([]uint32{r.method}, "none", "cephx"), spell(c.modes(r.method), "crc", "secure"))
+}
+
+// spell names the numbers from 1 on.
+func spell(numbers []uint32, names ...string) (spelled []string) {
+	for _, n := range numbers[:min(len(numbers), 8)] {
+		if n >= 1 && int(n) <= len(names) {
+			spelled = append(spelled, names[n-1])
+		} else {
+			spelled = append(spelled, fmt.Sprint(n))
+		}
+	}
+	return spelled
+}
+
+// authenticate is the dialling end's part.
+func (s *socket) authenticate(c credentials, own entity.Name) error {
+	err := fmt.Errorf("%w: secure mode needs cephx, and this end has no key", cephx.ErrDenied)
+	for _, method := range c.methods() {
+		var refused *refusal
+		if refused, err = s.tryMethod(c, method, own); refused == nil {
+			return err
+		}
+		if err = refused.explain(c, s.peerType); refused.errno != errnoUnsupported {
+			break
+		}
+	}
+	return err
+}
+
+func (s *socket) tryMethod(c credentials, method uint32, own entity.Name) (_ *refusal, err error) {
+	var client *cephx.Client
+	var payload []byte
+	if method == methodCephx {
+		if client, err = c.store.Dial(s.peerType); err != nil {
+			return nil, err
+		}
+		payload = client.Request()
+	} else {
+		payload = unauthenticatedRequest(c.store, own, s.peerType)
+	}
+	if err := s.send(tagAuthRequest, func(e *denc.Encoder) {
+		e.U32(method)
+		denc.EncodeList(e, c.modes(method), (*denc.Encoder).U32)
+		e.Bytes(payload)
+	}); err != nil {
+		return nil, err
+	}
+	for {
+		var refused refusal
+		var mode uint32
+		got, err := s.receive(cases{
+			tagAuthBadMethod: refused.decode,
+			tagAuthReplyMore: func(d *denc.Decoder) { payload = d.Bytes() },
+			tagAuthDone:      func(d *denc.Decoder) { s.globalID, mode, payload = d.U64(), d.U32(), d.Bytes() },
+		})
+		switch {
+		case err != nil:
+			return nil, err
+		case got == tagAuthBadMethod:
+			return &refused, nil
+		case got == tagAuthDone && !slices.Contains(c.modes(method), mode):
+			return nil, protocolError("the peer chose mode %d, which was not offered", mode)
+		case got == tagAuthDone:
+			return nil, s.finishDial(client, payload, mode)
+		case client == nil:
+			return nil, protocolError("a challenge without authentication")
+		}
+		if payload, err = client.Answer(payload); err != nil {
+			return nil, err
+		}
+		if err := s.send(tagAuthRequestMore, func(e *denc.Encoder) { e.Bytes(payload) }); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// unauthenticatedRequest names the entity, which a monitor wants even without a key.
+func unauthenticatedRequest(store *cephx.Store, own entity.Name, peer entity.Type) []byte {
+	name := cephx.Name{Type: own.Type, ID: "admin"}
+	if store != nil {
+		name = store.Name()
+	} else if own.Type != entity.TypeClient {
+		name.ID = fmt.Sprint(own.Num)
+	}
+	const asAuthorizer, asLogin = 1, 10
+	return denc.Encode(func(e *denc.Encoder) {
+		if peer == entity.TypeMon && own.Type != entity.TypeMon {
+			e.U8(asLogin)
+		} else {
+			e.U8(asAuthorizer)
+		}
+		name.Encode(e)
+		e.U64(0)
+	})
+}
+
+func (s *socket) finishDial(client *cephx.Client, reply []byte, mode uint32) error {
+	if client == nil {
+		return s.sign(nil, false)
+	}
+	result, err := client.Finish(s.globalID, reply)
+	if err != nil {
+		return err
+	}
+	if err := s.sign(&result, mode == modeSecure); err != nil {
+		return err
+	}
+	client.Commit()
+	return nil
+}
+
+// verify is the accepting end's part. A refused peer may try another method.
+func (s *socket) verify(c credentials) error {
+	var refused error
+	for {
+		var method uint32
+		var offered []uint32
+		var payload []byte
+		if err := s.expect(tagAuthRequest, func(d *denc.Decoder) {
+			method, offered, payload = d.U32(), denc.DecodeList(d, (*denc.Decoder).U32), d.Bytes()
+		}); err != nil {
+			return chain(refused, err)
+		}
+		answer := refusal{method, errnoUnsupported, c.methods(), c.modes(method)}
+		choice := slices.IndexFunc(offered, func(mode uint32) bool { return slices.Contains(answer.modes, mode) })
+		switch {
+		case choice < 0 || !slices.Contains(answer.methods, method):
+			refused = fmt.Errorf("%w: the peer offers %v in the modes %v", cephx.ErrDenied,
+				spell([]uint32{method}, "none", "cephx"), spell(offered, "crc", "secure"))
+		case method == methodNone:
+			return s.finishAccept(nil, nil, modeCRC)
+		default:
+			if refused = s.verifyCephx(c.store, payload, offered[choice]); !errors.Is(refused, cephx.ErrDenied) {
+				return refused
+			}
+			answer.errno = errnoDenied
+		}
+		if err := s.send(tagAuthBadMethod, answer.encode); err != nil {
+			return chain(refused, err)
+		}
+	}
+}
+
+func (s *socket) verifyCephx(store *cephx.Store, request []byte, mode uint32) error {
+	server := store.Accept(mode == modeSecure)
+	for {
+		reply, result, err := server.Step(request)
+		switch {
+		case err != nil:
+			return err
+		case result != nil && !result.Peer.MayActAs(s.peerType):
+			return fmt.Errorf("%w: %v calls itself a %v", cephx.ErrDenied, result.Peer.Name, s.peerType)
+		case result != nil:
+			return s.finishAccept(result, reply, mode)
+		}
+		if err := s.send(tagAuthReplyMore, func(e *denc.Encoder) { e.Bytes(reply) }); err != nil {
+			return err
+		}
+		if err := s.expect(tagAuthRequestMore, func(d *denc.Decoder) { request = d.Bytes() }); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *socket) finishAccept(result *cephx.Result, reply []byte, mode uint32) error {
+	var globalID uint64
+	if result != nil {
+		s.identity, globalID = result.Peer, result.Peer.GlobalID
+	}
+	if err := s.send(tagAuthDone, func(e *denc.Encoder) {
+		e.U64(globalID)
+		e.U32(mode)
+		e.Bytes(reply)
+	}); err != nil {
+		return err
+	}
+	return s.sign(result, mode == modeSecure)
+}

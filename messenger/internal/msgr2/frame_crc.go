@@ -1,0 +1,106 @@
+package msgr2
+
+import (
+	"fmt"
+	"hash/crc32"
+
+	"github.com/goxio/goxio/messenger/internal/wire"
+)
+
+// crcCodec sends segments in the clear, each with a CRC.
+//
+//	revision 0: preamble, all segments, status, four CRCs
+//	revision 1: preamble, first segment and its CRC; if there are more: those, status, three CRCs
+type crcCodec struct{ rev1 bool }
+
+func (crcCodec) headSize() int { return preambleSize }
+
+// firstInEpilogue returns the first segment whose CRC comes at the end of the frame.
+func (c crcCodec) firstInEpilogue() int {
+	if c.rev1 {
+		return 1
+	}
+	return 0
+}
+
+func (c crcCodec) epilogueSize(p *preamble) int {
+	if c.rev1 && p.count == 1 {
+		return 0
+	}
+	return 1 + 4*(maxSegments-c.firstInEpilogue())
+}
+
+func (c crcCodec) openHead(f *frame, head []byte) error {
+	if err := f.parse(head); err != nil {
+		return err
+	}
+	at := preambleSize
+	for i, n := range f.length {
+		f.offset[i] = at
+		if at += n; i < c.firstInEpilogue() && n > 0 {
+			at += 4
+		}
+	}
+	f.size = at + c.epilogueSize(&f.preamble)
+	return nil
+}
+
+func (c crcCodec) openBody(f *frame, raw []byte) error {
+	f.cut(raw)
+	f.crc, f.aborted = [maxSegments]uint32{}, false
+	epilogue := raw[f.size-c.epilogueSize(&f.preamble):]
+	if len(epilogue) > 0 {
+		if err := f.readLateStatus(epilogue[0], c.rev1); err != nil || f.aborted {
+			return err
+		}
+	}
+	for i := range f.count {
+		if f.length[i] == 0 {
+			continue
+		}
+		sent := raw[f.offset[i]+f.length[i]:]
+		if first := c.firstInEpilogue(); i >= first {
+			sent = epilogue[1+4*(i-first):]
+		}
+		if f.crc[i] = crc32.Checksum(f.segment[i], castagnoli); ^f.crc[i] != le.Uint32(sent) {
+			return checksumError(f.tag, i, le.Uint32(sent))
+		}
+	}
+	return nil
+}
+
+func checksumError(t tag, segment int, sent uint32) error {
+	if sent == 0 {
+		return fmt.Errorf("%w: segment %d of %v has no CRC; the peer must set ms_crc_data", wire.ErrChecksum, segment, t)
+	}
+	return fmt.Errorf("%w in segment %d of %v", wire.ErrChecksum, segment, t)
+}
+
+func (c crcCodec) appendFrame(b *batch, t tag, p parts) {
+	pre := p.preamble(t)
+	b.buf = pre.append(b.buf)
+	var sent [maxSegments]uint32
+	for i := range pre.count {
+		var sum uint32
+		for _, part := range p.segment(i) {
+			if len(part.Bytes) > 0 {
+				sum = crc32.Update(sum, castagnoli, part.Bytes)
+				b.add(part.Bytes)
+			}
+		}
+		if sent[i] = ^sum; i < c.firstInEpilogue() && pre.length[i] > 0 {
+			b.buf = le.AppendUint32(b.buf, sent[i])
+		}
+	}
+	if c.epilogueSize(&pre) == 0 {
+		return
+	}
+	var status byte
+	if c.rev1 {
+		status = lateComplete
+	}
+	b.buf = append(b.buf, status)
+	for _, sum := range sent[c.firstInEpilogue():] {
+		b.buf = le.AppendUint32(b.buf, sum)
+	}
+}

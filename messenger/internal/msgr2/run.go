@@ -1,0 +1,186 @@
+package msgr2
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/backoff"
+	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/messenger/internal/wire"
+)
+
+var errReplaced = errors.New("the peer dialled again")
+
+// An outage is the time since a session last made progress.
+type outage struct {
+	since   time.Time // Zero if there is none.
+	cause   error     // The first.
+	backoff backoff.Backoff
+	retryAt time.Time
+}
+
+// run is the session's goroutine. Each turn gets a socket, by dialling or from
+// the peer, and serves it until it fails.
+func (s *session) run() {
+	cfg := &s.wire.cfg
+	fresh := outage{backoff: backoff.Backoff{Min: cfg.MinBackoff, Max: cfg.MaxBackoff}}
+	down := fresh
+	for ctx := s.nextTurn(); ctx != nil; ctx = s.nextTurn() {
+		sock, err := s.connect(ctx, &down)
+		progressed := false
+		if err == nil {
+			progressed, err = s.serve(ctx, sock)
+		}
+		if err = cmp.Or(context.Cause(ctx), err); progressed {
+			down = fresh
+		} else if !errors.Is(err, errReplaced) {
+			down.delay(err)
+		}
+		if down.since.IsZero() {
+			down.since = time.Now()
+		}
+		if s.fault(err, sock != nil) {
+			down.cause = cmp.Or(down.cause, err)
+			s.conn.Down(err)
+		}
+	}
+	s.finishAll(s.cause)
+	s.conn.Closed(s.cause)
+	close(s.done)
+}
+
+func (o *outage) delay(err error) {
+	pause := o.backoff.Next(random())
+	if errors.Is(err, errToldToWait) {
+		pause = o.backoff.Max // The peer's dial should end it long before.
+	}
+	o.retryAt = time.Now().Add(pause)
+}
+
+// nextTurn returns a context that interrupt ends, or nil if the session has ended.
+func (s *session) nextTurn() context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.interrupt(nil)
+	if s.cause != nil {
+		if s.offer != nil {
+			s.offer.socket.conn.Close()
+		}
+		return nil
+	}
+	var ctx context.Context
+	ctx, s.interrupt = context.WithCancelCause(context.Background())
+	return ctx
+}
+
+// fault ends the session if err is fatal to it. It returns whether err is a failure worth reporting.
+func (s *session) fault(err error, wasUp bool) (report bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dialling = false
+	switch {
+	case s.cause != nil:
+		return false
+	case s.closing:
+		s.cause = wire.ErrClosed
+		return false
+	case errors.Is(err, errReplaced):
+		return wasUp
+	case errors.Is(err, wire.ErrResumeExpired):
+		s.cause = err
+		return false
+	case s.peer.Lossy, errors.Is(err, wire.ErrTooLarge), !s.opened && hopeless(err):
+		s.cause = err
+	}
+	return !errors.Is(err, errToldToWait) || s.cause != nil
+}
+
+// connect returns a socket on which the session has been opened or resumed.
+func (s *session) connect(ctx context.Context, down *outage) (*socket, error) {
+	for {
+		s.mu.Lock()
+		o, reachable := s.offer, len(s.dialable()) > 0 && (!s.policy.Server || !s.opened)
+		idle := s.opened && s.policy.Standby && s.retained.Len() == 0 && s.demand == 0
+		pause := time.Until(down.retryAt)
+		dial := o == nil && reachable && !idle && pause <= 0
+		s.dialling = dial
+		s.mu.Unlock()
+
+		if idle && reachable { // Standby can last for ever: a later message brings the session back.
+			down.since, pause = time.Time{}, 0
+		} else if down.since.IsZero() {
+			down.since = time.Now()
+		}
+		left := s.wire.cfg.ResumeWindow - time.Since(down.since)
+		switch {
+		case o != nil:
+			return s.take(ctx, o)
+		case !reachable && !s.opened:
+			return nil, fmt.Errorf("%w: %v has no v2 address with a port", errWrongPeer, s.peer.Addrs)
+		case down.since.IsZero():
+		case left <= 0:
+			return nil, chain(wire.ErrResumeExpired, down.cause)
+		case dial:
+			return s.dial(ctx)
+		case !reachable || left < pause:
+			pause = left
+		}
+		if err := s.sleep(ctx, pause); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// sleep waits for a wake-up, and at most for limit unless that is zero.
+func (s *session) sleep(ctx context.Context, limit time.Duration) error {
+	var elapsed <-chan time.Time
+	if limit > 0 {
+		elapsed = time.After(limit)
+	}
+	select {
+	case <-s.wake:
+	case <-elapsed:
+	case <-ctx.Done():
+	}
+	return context.Cause(ctx)
+}
+
+func (s *session) take(ctx context.Context, o *offer) (*socket, error) {
+	if err := context.Cause(ctx); err != nil {
+		return nil, err // The offer itself interrupted this turn. The next takes it.
+	}
+	if err := s.answer(o); err != nil {
+		o.socket.conn.Close()
+		return nil, err
+	}
+	return o.socket, nil
+}
+
+// begin starts both directions from seq 1, as every exchange of idents does. The caller holds mu.
+func (s *session) begin(peer wire.Peer, own entity.AddrVec) {
+	s.peer, s.own, s.opened, s.dialling = peer, own, true, false
+	s.received, s.acked = 0, 0
+	old := s.retained
+	s.retained.Reset(0)
+	for old.Len() > 0 {
+		s.retained.Push(old.Pop())
+	}
+}
+
+// resumeAfter notes the last seq that the peer has. The caller holds mu.
+func (s *session) resumeAfter(received uint64) {
+	s.acked, s.dialling = max(s.acked, min(received, s.retained.Last())), false
+	s.reconnects++
+}
+
+// forget drops what was meant for a peer that no longer knows the session.
+func (s *session) forget(cause error) {
+	s.log.Debug("msgr2 session reset", zap.Error(cause))
+	s.finishAll(cause)
+	s.conn.RemoteReset(cause)
+}

@@ -1,0 +1,345 @@
+package msgr2
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/goxio/goxio/internal/race"
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/messenger/internal/wire"
+)
+
+const loopback = "v2:127.0.0.1:0"
+
+func TestEveryFormatCarriesEverySize(t *testing.T) {
+	for _, f := range formats {
+		t.Run(f.String(), func(t *testing.T) {
+			policy, keys := peers, newKeys()
+			policy.Secure = f.secure
+			server, client := newNode(t, peers, Config{Auth: keys}), newNode(t, policy, Config{Auth: keys, Revision0: !f.rev1})
+			type arrival struct {
+				header wire.Header
+				in     wire.Inbound
+			}
+			arrivals := make(chan arrival, 16)
+			server.deliver = func(_ wire.Session, h wire.Header, in wire.Inbound) {
+				in.Retain()
+				arrivals <- arrival{h, in}
+			}
+			s := client.dial(server.bind(loopback).Addrs())
+			sizes := []int{0, 1, 4096, maxInPlace - 200, maxInPlace, 3<<20 + 1, 64}
+			header := wire.Header{Tid: 1, Type: 2, Priority: 3, Version: 4, CompatVersion: 5, DataOffset: 6}
+			content := func(n int) []byte { return bytes.Repeat([]byte{1, 2, byte(n)}, n)[:n] }
+			for _, n := range sizes {
+				plain, pooled := content(n), must(client.pool.TryGet(n/2))
+				copy(pooled.Bytes(), plain)
+				data := []mempool.Segment{pooled.Segment(), {}, {Bytes: plain[n/2:]}}
+				if err := send(t.Context(), s, wire.Message{Header: header, Payload: wire.Payload{Front: []byte("front"), Middle: plain[:n%7], Data: data}}); err != nil {
+					t.Fatal(err)
+				}
+				clear(plain)
+				pooled.Release()
+			}
+			if err := s.Flush(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+			for i, n := range sizes {
+				got := <-arrivals
+				p, data := got.in.Payload(), []byte(nil)
+				if n > 0 {
+					data = p.Data[0].Bytes
+				}
+				if header.Seq = uint64(i + 1); got.header != header || string(p.Front) != "front" || !bytes.Equal(p.Middle, content(n)[:n%7]) || !bytes.Equal(data, content(n)) {
+					t.Errorf("%d bytes: got %+v and %d bytes", n, got.header, len(data))
+				}
+				if n >= pageSize && uintptr(unsafe.Pointer(&data[0]))%pageSize != 0 {
+					t.Errorf("%d bytes of kept data are not aligned", n)
+				}
+				if encrypted := got.in.Footer().Flags&wire.FlagNoCRC != 0; encrypted != f.secure {
+					t.Errorf("footer %+v", got.in.Footer())
+				}
+				got.in.Release()
+			}
+			server.locked(func() {
+				if id := server.peer.Identity.(*cephx.Identity); id.Name != osdKeyName || id.Caps != "allow *" {
+					t.Errorf("the server sees %+v", id)
+				}
+			})
+		})
+	}
+}
+
+func TestIPv6AndHostName(t *testing.T) {
+	if l, err := net.Listen("tcp", "[::1]:0"); err != nil {
+		t.Skipf("no IPv6 loopback: %v", err)
+	} else {
+		l.Close()
+	}
+	server := newNode(t, lossy, Config{}).bind("v2:[::1]:0/7")
+	if err := newNode(t, lossy, Config{}).dial(server.Addrs()).Ping(t.Context()); err != nil {
+		t.Error(err)
+	}
+	server = newNode(t, lossy, Config{}).bind(loopback)
+
+	named := must(entity.ParseAddrVec(fmt.Sprintf("v2:localhost:%d", server.Addrs()[0].AddrPort().Port())))
+	if err := newNode(t, lossy, Config{}).dial(named).Ping(t.Context()); err != nil {
+		t.Error(err)
+	}
+}
+
+// A brittle connection breaks after so many bytes, in the handshake as well as after it.
+type brittle struct {
+	net.Conn
+	left *atomic.Int64
+}
+
+func (b brittle) Read(p []byte) (int, error) {
+	n, err := b.Conn.Read(p)
+	if left := b.left.Add(-int64(n)); left < 0 {
+		b.Close()
+		return max(0, n+int(left)), net.ErrClosed
+	}
+	return n, err
+}
+
+func (b brittle) Write(p []byte) (int, error) {
+	if left := b.left.Add(-int64(len(p))); left < 0 {
+		defer b.Close()
+		n, _ := b.Conn.Write(p[:max(0, len(p)+int(left))])
+		return n, net.ErrClosed
+	}
+	return b.Conn.Write(p)
+}
+
+func TestCutsAndCrossedDialsLoseNothing(t *testing.T) {
+	const count = 1500
+	for seed, f := range formats {
+		t.Run(f.String(), func(t *testing.T) {
+			var mu sync.Mutex
+			random, cuts := rand.New(rand.NewPCG(uint64(seed), 1)), 0
+			cfg := Config{Auth: newKeys(), Revision0: !f.rev1, Dial: through(func(c net.Conn) net.Conn {
+				mu.Lock()
+				defer mu.Unlock()
+				b := brittle{c, new(atomic.Int64)}
+				b.left.Store(random.Int64N(1500 << random.IntN(5)))
+				cuts++
+				return b
+			})}
+			policy := peers
+			policy.Secure = f.secure
+			a, b := newNode(t, policy, cfg).bind(loopback), newNode(t, policy, cfg).bind(loopback)
+			var senders sync.WaitGroup
+			for from, to := range map[*node]*node{a: b, b: a} {
+				senders.Go(func() {
+					s := from.dial(to.Addrs())
+					for tid := range uint64(count) {
+						err := send(t.Context(), s, numbered(tid))
+						if err == nil && (tid%10 == 9) {
+							err = s.Flush(t.Context())
+						}
+						if err != nil {
+							t.Errorf("message %d: %v", tid, err)
+							return
+						}
+					}
+				})
+			}
+			senders.Wait()
+			for _, n := range []*node{a, b} {
+				n.waitFor("last message", func() bool { return len(n.tids) >= count })
+				n.locked(func() {
+					for i, tid := range n.tids {
+						if tid != uint64(i) {
+							t.Fatalf("message %d came in place %d", tid, i)
+						}
+					}
+					if len(n.all) != 1 || slices.Contains(n.events, "reset") {
+						t.Errorf("%d sessions, with the events %v", len(n.all), n.events)
+					}
+				})
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if cuts < 20 {
+				t.Errorf("only %d cuts", cuts)
+			}
+		})
+	}
+}
+
+// stall fills a node's throttle, so that it reads no more messages.
+func stall(t *testing.T, n *node) (resume func()) {
+	n.policy.Throttle.SetLimits(1, 0)
+	n.policy.Throttle.TryAcquire(0)
+	resume = sync.OnceFunc(func() { n.policy.Throttle.Release(0) })
+	t.Cleanup(resume)
+	return resume
+}
+
+func TestRestartedPeerIsReportedWithWhatWasLost(t *testing.T) {
+	client, server := newNode(t, peers, Config{}), newNode(t, peers, Config{}).bind(loopback)
+	resume := stall(t, server)
+	s, m := client.dial(server.Addrs()), numbered(1)
+	fate := make(outcome, 1)
+	m.Outcome = fate
+	if err := send(t.Context(), s, m); err != nil {
+		t.Fatal(err)
+	}
+	server.waitFor("full throttle", func() bool { return server.policy.Throttle.Usage().Waiting == 1 })
+	server.wire.cancel()
+	server.dial(nil).Abort(wire.ErrClosed)
+	server.wire.Close()
+	resume()
+
+	restarted := newNode(t, peers, Config{}).bind(server.Addrs()[0].String())
+	for _, err := range []error{<-fate, s.Flush(t.Context())} {
+		if !errors.Is(err, wire.ErrOutcomeUnknown) || !errors.Is(err, wire.ErrReset) {
+			t.Errorf("got %v", err)
+		}
+	}
+	_ = client.waitEvent("reset")
+	if err := send(t.Context(), s, numbered(2)); err != nil {
+		t.Fatal(err)
+	}
+	restarted.waitFor("message", func() bool { return slices.Equal(restarted.tids, []uint64{2}) })
+}
+
+func TestRestartedCallerResetsTheSession(t *testing.T) {
+	server, first := newNode(t, peers, Config{}).bind(loopback), newNode(t, peers, Config{}).bind(loopback)
+	deliver := func(from *node, tid uint64) {
+		s := from.dial(server.Addrs())
+		if err := errors.Join(send(t.Context(), s, numbered(tid)), s.Flush(t.Context())); err != nil {
+			t.Fatal(err)
+		}
+	}
+	deliver(first, 1)
+	first.stop()
+	deliver(newNode(t, peers, Config{}).bind(first.Addrs()[0].String()), 2)
+	if err := server.waitEvent("reset"); !errors.Is(err, wire.ErrPeerRestarted) {
+		t.Errorf("got %v", err)
+	}
+	server.waitFor("both messages", func() bool { return slices.Equal(server.tids, []uint64{1, 2}) })
+}
+
+func TestFullThrottleStopsTheSenderButNotAnAnswer(t *testing.T) {
+	client, server := newNode(t, lossy, Config{}), newNode(t, lossy, Config{}).bind(loopback)
+	resume := stall(t, server)
+	s := client.dial(server.Addrs())
+	if err := send(t.Context(), s, numbered(awaitedTid)); err != nil {
+		t.Fatal(err)
+	}
+	server.waitFor("answer", func() bool { return len(server.tids) == 1 })
+
+	m, sent := wire.Message{Payload: wire.Payload{Front: make([]byte, 1<<20)}}, 0
+	for ; s.TrySend(t.Context(), m) == nil; sent++ {
+		if sent > 100 {
+			t.Fatal("the sender is never stopped")
+		}
+	}
+	resume()
+	if err := s.Close(t.Context()); err != nil {
+		t.Error(err)
+	}
+	server.waitFor("everything sent before Close", func() bool { return len(server.tids) == 1+sent })
+}
+
+// A deaf connection drops what arrives once told to.
+type deaf struct {
+	net.Conn
+	on *atomic.Bool
+}
+
+func (d deaf) Read(p []byte) (int, error) {
+	for {
+		if n, err := d.Conn.Read(p); err != nil || !d.on.Load() {
+			return n, err
+		}
+	}
+}
+
+func TestSilentPeerIsDropped(t *testing.T) {
+	var silent atomic.Bool
+	client := newNode(t, lossy, Config{PeerTimeout: 60 * time.Millisecond, Dial: through(func(c net.Conn) net.Conn { return deaf{c, &silent} })})
+	client.dial(newNode(t, lossy, Config{}).bind(loopback).Addrs())
+	_ = client.waitEvent("up")
+	silent.Store(true)
+	if err := client.waitEvent("closed"); !errors.Is(err, wire.ErrPeerTimeout) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestSessionWithoutALinkExpires(t *testing.T) {
+	client := newNode(t, peers, Config{ResumeWindow: 100 * time.Millisecond, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, errNoRoute
+	}})
+	err := client.dial(newNode(t, peers, Config{}).bind(loopback).Addrs()).Writable(t.Context())
+	if !errors.Is(err, wire.ErrResumeExpired) {
+		t.Errorf("got %v", err)
+	}
+	client.locked(func() {
+		if len(client.causes) > 1 && !errors.Is(err, errNoRoute) {
+			t.Errorf("%v lacks the first cause", err)
+		}
+	})
+}
+
+var errNoRoute = errors.New("no route")
+
+func TestOversizedMessages(t *testing.T) {
+	client, server := newNode(t, peers, Config{MaxMessageSize: 200}), newNode(t, peers, Config{MaxMessageSize: 100}).bind(loopback)
+	s := client.dial(server.Addrs())
+	if err := send(t.Context(), s, wire.Message{Payload: wire.Payload{Front: make([]byte, 201)}}); !errors.Is(err, wire.ErrTooLarge) {
+		t.Errorf("sending: %v", err)
+	}
+	if err := send(t.Context(), s, wire.Message{Payload: wire.Payload{Front: make([]byte, 101)}}); err != nil {
+		t.Fatal(err)
+	}
+	if err := server.waitEvent("closed"); !errors.Is(err, wire.ErrTooLarge) {
+		t.Errorf("receiving: %v", err)
+	}
+	if err := s.Flush(t.Context()); !errors.Is(err, wire.ErrOutcomeUnknown) {
+		t.Errorf("the sender learns %v", err)
+	}
+}
+
+func TestNoAllocationPerMessage(t *testing.T) {
+	if race.Enabled {
+		t.Skip("the race detector makes sync.Pool drop objects")
+	}
+	for _, secure := range []bool{false, true} {
+		policy, keys := peers, newKeys()
+		policy.Secure = secure
+		client, server := newNode(t, policy, Config{Auth: keys}), newNode(t, policy, Config{Auth: keys})
+		replies := make(chan struct{}, 1)
+		client.deliver = func(wire.Session, wire.Header, wire.Inbound) { replies <- struct{}{} }
+		server.deliver = func(s wire.Session, h wire.Header, in wire.Inbound) {
+			if err := send(context.Background(), s, wire.Message{Header: h, Payload: wire.Payload{Front: in.Payload().Front}}); err != nil {
+				t.Error(err)
+			}
+		}
+		s := client.dial(server.bind(loopback).Addrs())
+		for _, size := range []int{64, 4096, 1 << 20} {
+			m := wire.Message{Payload: wire.Payload{Front: []byte("op"), Data: []mempool.Segment{{Bytes: make([]byte, size)}}}}
+			if allocs := testing.AllocsPerRun(100, func() {
+				if err := send(t.Context(), s, m); err != nil {
+					t.Fatal(err)
+				}
+				<-replies
+			}); allocs != 0 {
+				t.Errorf("secure=%t, %d bytes: %v allocations per round trip", secure, size, allocs)
+			}
+		}
+	}
+}

@@ -1,0 +1,234 @@
+package msgr2
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/denc"
+	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/messenger/internal/wire"
+)
+
+const (
+	banner       = "ceph v2\n"
+	bannerMsgr1  = "ceph v02"
+	bannerLength = 16
+	// bannerRev1 is the only banner feature offered. Leaving compression out declines it.
+	bannerRev1 = 1
+
+	// How many bytes a whole handshake may bring, from a peer that dialled us and from one we dialled.
+	acceptAllowance = 8 << 10
+	dialAllowance   = 256 << 10
+)
+
+// A socket is one TCP connection and its framing. The goroutine that runs its
+// handshake owns it, and then hands it to a link.
+type socket struct {
+	conn   net.Conn
+	log    *trace.Log
+	in     reader
+	out    batch
+	rx, tx codec
+	frame  frame
+	rev1   bool
+	secure bool
+
+	dialled  bool
+	peerType entity.Type
+	observed netip.Addr      // Our IP address, as the peer sees it.
+	identity *cephx.Identity // Of a peer that dialled us and authenticated.
+	globalID uint64          // Ours, as a peer that we dialled knows it.
+
+	allowance      int
+	signed         bool   // The transcripts are complete.
+	sent, received []byte // Every byte up to the signatures.
+}
+
+func newSocket(conn net.Conn, dialled bool, log *trace.Log) *socket {
+	s := &socket{conn: conn, dialled: dialled, allowance: acceptAllowance}
+	if dialled {
+		s.allowance = dialAllowance
+	}
+	s.log = log.With(zap.Stringer("local", conn.LocalAddr()), zap.Stringer("remote", conn.RemoteAddr()))
+	s.in.src = conn
+	s.out.attach(conn)
+	return s
+}
+
+// greet exchanges banners and HELLOs. Peer is the other end's address as this end sees it.
+func (s *socket) greet(own entity.Type, peer entity.Addr, offerRev1 bool) error {
+	var offered uint64
+	if offerRev1 {
+		offered = bannerRev1
+	}
+	s.out.buf = denc.Encode(func(e *denc.Encoder) {
+		e.Raw([]byte(banner))
+		e.U16(bannerLength)
+		e.U64(offered)
+		e.U64(0)
+	})
+	if err := s.flush(); err != nil {
+		return err
+	}
+	supported, required, err := s.readBanner()
+	if err != nil {
+		return err
+	}
+	if missing := required &^ offered; missing != 0 {
+		return fmt.Errorf("%w: the peer requires the msgr2 features %#x (2 is compression)", wire.ErrMissingFeatures, missing)
+	}
+	s.rev1 = supported&offered&bannerRev1 != 0
+	s.rx, s.tx = crcCodec{s.rev1}, crcCodec{s.rev1}
+
+	if err := s.send(tagHello, func(e *denc.Encoder) {
+		e.U8(uint8(own))
+		peer.Encode(e)
+	}); err != nil {
+		return err
+	}
+	return s.expect(tagHello, func(d *denc.Decoder) {
+		s.peerType, s.observed = entity.Type(d.U8()), entity.DecodeAddr(d).AddrPort().Addr()
+		if !s.peerType.Valid() {
+			d.Fail(fmt.Errorf("unknown entity %v", s.peerType))
+		}
+	})
+}
+
+var errNotMsgr2 = errors.New("the peer does not speak msgr2")
+
+func (s *socket) readBanner() (supported, required uint64, err error) {
+	start, err := s.takeRaw(len(banner))
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case string(start) == bannerMsgr1:
+		return 0, 0, protocolError("%w: it speaks msgr1, which is not supported (a monitor's msgr2 port is usually 3300)", errNotMsgr2)
+	case string(start) != banner:
+		return 0, 0, protocolError("%w: it begins with %q", errNotMsgr2, start)
+	}
+	length, err := s.takeRaw(2)
+	if err != nil {
+		return 0, 0, err
+	}
+	payload, err := s.takeRaw(int(le.Uint16(length)))
+	if err != nil {
+		return 0, 0, err
+	}
+	if len(payload) < bannerLength {
+		return 0, 0, protocolError("a banner of %d bytes", len(payload))
+	}
+	return le.Uint64(payload), le.Uint64(payload[8:]), nil
+}
+
+// takeRaw reads handshake bytes, within the allowance.
+func (s *socket) takeRaw(n int) ([]byte, error) {
+	if n > s.allowance {
+		return nil, protocolError("%d more bytes are too many for a handshake", n)
+	}
+	s.allowance -= n
+	raw, err := s.in.take(n)
+	if !s.signed {
+		s.received = append(s.received, raw...)
+	}
+	return raw, err
+}
+
+// readHead starts s.frame.
+func (s *socket) readHead() error {
+	head, err := s.in.peek(s.rx.headSize())
+	if err != nil {
+		return err
+	}
+	return s.rx.openHead(&s.frame, head)
+}
+
+// A cases value says how to read each frame that may come next.
+type cases map[tag]func(*denc.Decoder)
+
+// receive reads one handshake frame. Decoded byte slices are valid until the next read.
+func (s *socket) receive(expected cases) (tag, error) {
+	f := &s.frame
+	for f.aborted = true; f.aborted; {
+		if err := s.readHead(); err != nil {
+			return 0, err
+		}
+		raw, err := s.takeRaw(f.size)
+		if err != nil {
+			return 0, err
+		}
+		if err := s.rx.openBody(f, raw); err != nil {
+			return 0, err
+		}
+	}
+	s.log.Trace("msgr2 frame received", zap.Stringer("tag", f.tag))
+	decode, ok := expected[f.tag]
+	if !ok {
+		return 0, protocolError("unexpected %v", f.tag)
+	}
+	d := denc.NewDecoder(f.segment[0])
+	if decode(d); d.Err() != nil {
+		return 0, protocolError("%v: %w", f.tag, d.Err())
+	}
+	return f.tag, nil
+}
+
+func (s *socket) expect(t tag, decode func(*denc.Decoder)) error {
+	_, err := s.receive(cases{t: decode})
+	return err
+}
+
+func (s *socket) send(t tag, fields func(*denc.Encoder)) error {
+	s.log.Trace("msgr2 frame sent", zap.Stringer("tag", t))
+	s.tx.appendFrame(&s.out, t, parts{{Bytes: denc.Encode(fields)}})
+	return s.flush()
+}
+
+func (s *socket) flush() error {
+	if !s.signed {
+		s.out.listVectors()
+		s.sent = append(s.sent, slices.Concat(s.out.vectors...)...)
+	}
+	_, err := s.out.write(true)
+	return err
+}
+
+// sign switches to the agreed mode and exchanges signatures of the handshake so
+// far. Without authentication result is nil, and the signatures are zeros.
+func (s *socket) sign(result *cephx.Result, secure bool) error {
+	ours, theirs := make([]byte, sha256.Size), make([]byte, sha256.Size)
+	if result != nil {
+		ours, theirs = result.SessionKey.Sign(s.received), result.SessionKey.Sign(s.sent)
+	}
+	s.signed, s.sent, s.received = true, nil, nil
+	if s.secure = secure; secure {
+		var err error
+		if s.tx, s.rx, err = newSecureCodecs(result.ConnectionSecret, s.rev1); err != nil {
+			return err
+		}
+		if s.dialled {
+			s.tx, s.rx = s.rx, s.tx
+		}
+	}
+	if err := s.send(tagAuthSignature, func(e *denc.Encoder) { e.Raw(ours) }); err != nil {
+		return err
+	}
+	var got []byte
+	if err := s.expect(tagAuthSignature, func(d *denc.Decoder) { got = bytes.Clone(d.Raw(sha256.Size)) }); err != nil {
+		return err
+	}
+	if !hmac.Equal(got, theirs) {
+		return protocolError("the peer's signature does not match the handshake: it was changed on the way")
+	}
+	s.log.Trace("msgr2 authenticated", zap.Bool("cephx", result != nil), zap.Bool("secure", secure), zap.Bool("rev1", s.rev1))
+	return nil
+}

@@ -1,0 +1,232 @@
+// Package msgr2 is the messenger's wire for Ceph's own protocol, in revisions 0
+// and 1, in crc and secure modes, as the dialling and as the accepting end.
+//
+// From the bottom up: a codec frames bytes (frame*.go); a socket runs the banner
+// and authentication (socket.go, auth.go); dial.go and accept.go open or resume a
+// session on it, by the rules of verdict.go; and a link then carries that session's
+// messages (link.go, receive.go) until it fails and the session finds another (run.go).
+package msgr2
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/messenger/internal/wire"
+)
+
+// Config configures a Wire. Pool is required; a zero limit or time means its default.
+type Config struct {
+	Pool *mempool.Pool
+	Log  *trace.Log
+	Auth *cephx.Store
+	// AllowUnauthenticated accepts peers without cephx, and dials those that refuse it.
+	AllowUnauthenticated bool
+	// AlignData starts the data of every received message on a page boundary.
+	AlignData      bool
+	MaxMessageSize int64
+
+	HandshakeTimeout       time.Duration
+	PeerTimeout            time.Duration
+	ResumeWindow           time.Duration
+	MinBackoff, MaxBackoff time.Duration
+
+	// Dial and Listen replace package net's.
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	Listen func(ctx context.Context, network, address string) (net.Listener, error)
+	// Revision0 offers only msgr2.0.
+	Revision0 bool
+}
+
+// maxSegmentSize is what a preamble can describe.
+const maxSegmentSize = 1<<32 - 1
+
+func (c *Config) setDefaults() {
+	c.MaxMessageSize = min(cmp.Or(c.MaxMessageSize, 2<<30), maxSegmentSize)
+	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, 5*time.Second)
+	// A Ceph daemon whose throttle is full answers no keepalive, so silence proves little.
+	c.PeerTimeout = cmp.Or(c.PeerTimeout, 15*time.Minute)
+	c.ResumeWindow = cmp.Or(c.ResumeWindow, 15*time.Minute)
+	c.MinBackoff = cmp.Or(c.MinBackoff, 50*time.Millisecond)
+	c.MaxBackoff = max(cmp.Or(c.MaxBackoff, 5*time.Second), c.MinBackoff)
+	if c.Dial == nil {
+		c.Dial = new(net.Dialer).DialContext
+	}
+	if c.Listen == nil {
+		c.Listen = new(net.ListenConfig).Listen
+	}
+}
+
+// A Wire serves a messenger's v2 addresses.
+type Wire struct {
+	cfg   Config
+	host  wire.Host
+	nonce uint32 // Identifies this messenger if it does not listen.
+
+	ctx        context.Context // Ends at Close, and with it the listeners and handshakes.
+	cancel     context.CancelFunc
+	goroutines sync.WaitGroup
+	globalSeq  atomic.Uint64
+	rejections atomic.Uint64
+
+	mu      sync.Mutex // A leaf lock.
+	bound   entity.AddrVec
+	learned netip.Addr // Our IP address, as the first peer saw it.
+}
+
+// New returns a wire that neither listens nor dials yet.
+func New(host wire.Host, cfg Config) *Wire {
+	cfg.setDefaults()
+	w := &Wire{cfg: cfg, host: host, nonce: uint32(random())}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	// A peer drops dials numbered below the last that it saw from our address.
+	// Starting from the clock lets a restarted process outrank its predecessor.
+	w.globalSeq.Store(uint64(time.Now().UnixMicro()))
+	return w
+}
+
+// random is never zero, which as a cookie means none.
+func random() uint64 {
+	var p [8]byte
+	rand.Read(p[:])
+	return le.Uint64(p[:]) | 1
+}
+
+// Bind implements wire.Wire. Each address keeps the nonce that it came with.
+func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, error) {
+	var listeners []net.Listener
+	var bound entity.AddrVec
+	closeAll := func() {
+		for _, l := range listeners {
+			l.Close()
+		}
+	}
+	for _, a := range addrs {
+		l, err := w.cfg.Listen(ctx, "tcp", hostPort(a))
+		if err != nil {
+			closeAll()
+			return nil, fmt.Errorf("bind %v: %w", a, err)
+		}
+		listeners, bound = append(listeners, l), append(bound, addrOf(l.Addr(), a.Nonce()))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.ctx.Err() != nil {
+		closeAll()
+		return nil, wire.ErrClosed
+	}
+	w.bound = append(w.bound, bound...)
+	for _, l := range listeners {
+		w.goroutines.Go(func() { w.listen(l) })
+	}
+	return bound, nil
+}
+
+// Dial implements wire.Wire.
+func (w *Wire) Dial(peer wire.Peer, policy wire.Policy, c wire.Conn) wire.Session {
+	peer.Lossy = policy.Lossy
+	return w.startSession(peer, policy, c, nil)
+}
+
+// Close implements wire.Wire.
+func (w *Wire) Close() error {
+	w.mu.Lock()
+	w.cancel()
+	w.mu.Unlock()
+	w.goroutines.Wait()
+	return nil
+}
+
+func hostPort(a entity.Addr) string {
+	return net.JoinHostPort(a.Host(), fmt.Sprint(a.AddrPort().Port()))
+}
+
+// addrOf gives a blank address for a network whose addresses are not IP and port.
+func addrOf(a net.Addr, nonce uint32) entity.Addr {
+	at, _ := netip.ParseAddrPort(a.String())
+	return entity.CephAddr(entity.KindV2, at, nonce)
+}
+
+// isWildcard is also true of a host name, which a peer knows only by some IP address.
+func isWildcard(a entity.Addr) bool {
+	ip := a.AddrPort().Addr()
+	return !ip.IsValid() || ip.IsUnspecified()
+}
+
+// ownAddrs returns the addresses that identify this messenger to Ceph: never an
+// xio address, and never a wildcard, for which the first observed address stands in.
+func (w *Wire) ownAddrs(observed netip.Addr) entity.AddrVec {
+	own := w.host.Addrs().Only(entity.KindV2)
+	if len(own) == 0 {
+		own = entity.AddrVec{entity.CephAddr(entity.KindAny, netip.AddrPort{}, w.nonce)}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.learned.IsValid() {
+		w.learned = observed
+	}
+	for i, a := range own {
+		if isWildcard(a) {
+			own[i] = entity.CephAddr(a.Kind(), netip.AddrPortFrom(w.learned, a.AddrPort().Port()), a.Nonce())
+		}
+	}
+	return own
+}
+
+// answersTo reports whether target is this messenger, nonce included.
+func (w *Wire) answersTo(target entity.Addr) bool {
+	advertised := w.host.Addrs().Only(entity.KindV2)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.ContainsFunc(append(advertised, w.bound...), func(a entity.Addr) bool {
+		return a == target || isWildcard(a) && a.AddrPort().Port() == target.AddrPort().Port() && a.Nonce() == target.Nonce()
+	})
+}
+
+// nextGlobalSeq returns a number above all earlier ones, and above floor.
+func (w *Wire) nextGlobalSeq(floor uint64) uint64 {
+	// Floor comes from one peer, so it must not move the count that all others see.
+	return max(w.globalSeq.Add(1), floor+1)
+}
+
+func (w *Wire) credentials(policy wire.Policy, dialling bool) credentials {
+	return credentials{w.cfg.Auth, w.cfg.AllowUnauthenticated || dialling && w.cfg.Auth == nil, policy.Secure}
+}
+
+// ownIdent returns what both kinds of ident have in common.
+func (w *Wire) ownIdent(own entity.AddrVec, policy wire.Policy, cookie uint64) ident {
+	return ident{
+		addrs: own, number: w.host.Name().Num, globalSeq: w.nextGlobalSeq(0), lossy: policy.Lossy, cookie: cookie,
+		supported: policy.Features | entity.FeatureMsgAddr2, required: policy.Required | entity.FeatureMsgAddr2,
+	}
+}
+
+func missingFeatures(who string, missing entity.Features) error {
+	return fmt.Errorf("%w: %s lacks %v", wire.ErrMissingFeatures, who, missing)
+}
+
+// hopeless reports whether dialling a peer for the first time again would fail the same way.
+func hopeless(err error) bool {
+	return errors.Is(err, cephx.ErrDenied) || errors.Is(err, wire.ErrMissingFeatures) ||
+		errors.Is(err, errNotMsgr2) || errors.Is(err, errWrongPeer)
+}
+
+// chain is errors.Join on one line.
+func chain(first, second error) error {
+	if first == nil || second == nil {
+		return cmp.Or(first, second)
+	}
+	return fmt.Errorf("%w; %w", first, second)
+}
