@@ -27,9 +27,8 @@ func mapHuge(length int) (memory []byte, kind pageKind, fallback, err error) {
 	skip := int(-uintptr(unsafe.Pointer(&padded[0])) & (hugePageSize - 1))
 	memory = padded[skip:][:length:length]
 	unmap(padded[:skip])
-	if length%os.Getpagesize() == 0 {
-		unmap(padded[skip+length:])
-	}
+	page := os.Getpagesize()
+	unmap(padded[min(len(padded), skip+(length+page-1)/page*page):])
 	if err := adviseHuge(memory); err != nil {
 		return memory, ordinaryPages, errors.Join(fallback, fmt.Errorf("no transparent huge pages: %w", err)), nil
 	}

@@ -76,7 +76,8 @@ func (p *Pool) TryGet(n int) (*Buffer, error) {
 	return p.get(n)
 }
 
-// Get is TryGet that waits for memory. Waiters are served in order.
+// Get is TryGet that waits for memory. New slabs go to the waiters in order, but a
+// later request may take a free buffer of its own size.
 func (p *Pool) Get(ctx context.Context, n int) (*Buffer, error) {
 	p.mu.Lock()
 	b, err := p.get(n)

@@ -1,7 +1,10 @@
 // Package backoff spaces out retries.
 package backoff
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // A Backoff doubles its delay from Min up to Max.
 type Backoff struct {
@@ -12,7 +15,8 @@ type Backoff struct {
 // Next returns the next delay. The caller's random number spreads it over the upper
 // half of its range, so that peers that failed together do not retry together.
 func (b *Backoff) Next(random uint64) time.Duration {
-	b.ceiling = min(max(2*b.ceiling, b.Min), b.Max)
+	doubled := b.ceiling + min(b.ceiling, math.MaxInt64-b.ceiling)
+	b.ceiling = max(min(max(doubled, b.Min), b.Max), 0)
 	half := b.ceiling / 2
 	return b.ceiling - time.Duration(random%uint64(half+1))
 }

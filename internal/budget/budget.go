@@ -130,7 +130,7 @@ func (b *Budget) Usage() Usage {
 // Admits reports whether one more holder of n bytes fits.
 func (u *Usage) Admits(n int64) bool {
 	return u.Count == 0 ||
-		(u.MaxCount == 0 || u.Count < u.MaxCount) && (u.MaxBytes == 0 || u.Bytes+n <= u.MaxBytes)
+		(u.MaxCount == 0 || u.Count < u.MaxCount) && (u.MaxBytes == 0 || n <= u.MaxBytes-u.Bytes)
 }
 
 func (b *Budget) take(n int64) bool {

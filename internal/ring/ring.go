@@ -33,7 +33,7 @@ func (r *Ring[T]) Push(v T) uint64 {
 	return r.last
 }
 
-// Pop removes and returns the oldest entry.
+// Pop removes and returns the oldest entry. There must be one.
 func (r *Ring[T]) Pop() T {
 	r.popped++
 	return r.remove(r.popped)

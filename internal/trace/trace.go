@@ -72,6 +72,7 @@ func New(logger *zap.Logger) (*Log, error) {
 		}
 		logger = NewLogger(os.Stderr, level)
 	}
+	logger = logger.WithOptions(zap.AddCallerSkip(2)) // write, and the method that calls it
 	return &Log{logger: logger, core: logger.Core(), fields: []zap.Field{zap.Int("xio", Version)}}, nil
 }
 

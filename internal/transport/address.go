@@ -97,7 +97,7 @@ func (a Address) HostPort() string { return net.JoinHostPort(a.Host, strconv.Ito
 // Wildcard reports whether a stands for every address of its host.
 func (a Address) Wildcard() bool {
 	ip, err := netip.ParseAddr(a.Host)
-	return a.Scheme != SHM && (a.Host == "" || err == nil && ip.IsUnspecified())
+	return a.Scheme != SHM && (a.Host == "" || err == nil && ip.WithZone("").Unmap().IsUnspecified())
 }
 
 // String returns the URI.
