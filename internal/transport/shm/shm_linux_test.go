@@ -10,8 +10,6 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/transporttest"
 )
@@ -86,14 +84,23 @@ func TestLayoutOfVersion1(t *testing.T) {
 }
 
 func TestClosedHandleGivesUpItsAddresses(t *testing.T) {
-	var ring []byte
+	// The marker tells our pages from a later mapping at the same address.
+	const marker = "written after Close"
+	var address uintptr
 	t.Run("use", func(t *testing.T) {
 		a, _ := pair(t, Config{})
-		ring = a.own.control.ring[:]
+		must(t, a.Close())
+		copy(a.own.control.ring[:], marker)
+		address = uintptr(unsafe.Pointer(&a.own.control.ring))
 	})
+	memory, err := os.Open("/proc/self/mem")
+	must(t, err)
+	defer memory.Close()
 	eventually(t, "the control was unmapped", func() bool {
 		runtime.GC()
-		return !isMapped(ring)
+		got := make([]byte, len(marker))
+		_, _ = memory.ReadAt(got, int64(address))
+		return string(got) != marker
 	})
 }
 
@@ -122,5 +129,3 @@ func BenchmarkRoundTrip(b *testing.B) {
 		}
 	}
 }
-
-func isMapped(p []byte) bool { return unix.Msync(p, unix.MS_ASYNC) == nil }
