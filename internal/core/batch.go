@@ -1,0 +1,86 @@
+package core
+
+import (
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+)
+
+const (
+	// A batch is full at batchBytes of frames or batchPayload of referenced data. Both
+	// bound how long a control frame waits for the next one.
+	batchBytes   = 64 << 10
+	batchPayload = 256 << 10
+	batchPieces  = 64
+)
+
+// A Batch is one write: frames, with large payloads among them by reference.
+type Batch struct {
+	// Frames is appended to directly.
+	Frames []byte
+
+	cut     int // Frames[:cut] is in pieces
+	payload int
+	pieces  []transport.Piece
+	written int // pieces[:written] are done with
+}
+
+// NewBatch returns a batch whose Frames need not grow.
+func NewBatch() *Batch {
+	return &Batch{Frames: make([]byte, 0, batchBytes+2*(wire.MaxHead+wire.MaxBody))}
+}
+
+// Full reports whether the batch should be written before more is added.
+func (b *Batch) Full() bool {
+	return len(b.Frames) >= batchBytes || b.payload >= batchPayload || len(b.pieces) >= batchPieces
+}
+
+// Refer adds a payload without copying it, and holds its buffer until it is written.
+func (b *Batch) Refer(data mempool.Segment, placed bool, target transport.Target) {
+	b.seal()
+	data.Buffer.Retain()
+	b.payload += len(data.Bytes)
+	b.pieces = append(b.pieces, transport.Piece{Bytes: data.Bytes, Buffer: data.Buffer, Placed: placed, Target: target})
+}
+
+// Charge counts n bytes that were made ready beside the batch, and wait for it.
+func (b *Batch) Charge(n int) { b.payload += n }
+
+// Pending returns what is still to be written.
+func (b *Batch) Pending() []transport.Piece {
+	b.seal()
+	return b.pieces[b.written:]
+}
+
+// Advance drops n written bytes, and reports whether that emptied the batch for reuse.
+func (b *Batch) Advance(n int) (empty bool) {
+	for ; b.written < len(b.pieces); b.written++ {
+		p := &b.pieces[b.written]
+		if n < len(p.Bytes) {
+			p.Bytes = p.Bytes[n:]
+			p.Target.Addr += uint64(n)
+			return false
+		}
+		n -= len(p.Bytes)
+		if p.Buffer != nil {
+			p.Buffer.Release()
+			*p = transport.Piece{}
+		}
+	}
+	b.Frames, b.pieces = b.Frames[:0], b.pieces[:0]
+	b.cut, b.payload, b.written = 0, 0, 0
+	return true
+}
+
+// Discard empties the batch.
+func (b *Batch) Discard() {
+	b.seal()
+	b.Advance(len(b.Frames) + b.payload)
+}
+
+func (b *Batch) seal() {
+	if b.cut < len(b.Frames) {
+		b.pieces = append(b.pieces, transport.Piece{Bytes: b.Frames[b.cut:]})
+		b.cut = len(b.Frames)
+	}
+}

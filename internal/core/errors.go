@@ -1,0 +1,105 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/goxio/goxio/internal/wire"
+)
+
+// Package xio exports and documents these.
+var (
+	ErrNotSent        = errors.New("not sent")
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+
+	ErrClosed          error = closedError{}
+	ErrFull                  = errors.New("the send queue is full")
+	ErrTooLarge              = errors.New("message too large")
+	ErrPeerRestarted         = errors.New("the peer restarted")
+	ErrResumeExpired         = errors.New("the session was not resumed in time")
+	ErrUnreachable           = errors.New("the peer is unreachable")
+	ErrPeerTimeout           = errors.New("the peer did not answer")
+	ErrReset                 = errors.New("the peer reset the session")
+	ErrVersion               = errors.New("no wire version in common")
+	ErrMissingFeatures       = errors.New("missing required features")
+	ErrLimit                 = errors.New("limit reached")
+)
+
+type closedError struct{}
+
+func (closedError) Error() string        { return "closed" }
+func (closedError) Is(target error) bool { return target == net.ErrClosed }
+
+// NotSent wraps the cause of an operation that is safe to retry.
+func NotSent(cause error) error { return fmt.Errorf("xio: %w: %w", ErrNotSent, cause) }
+
+// Unknown wraps the cause of an operation that the peer may have handled.
+func Unknown(cause error) error { return fmt.Errorf("xio: %w: %w", ErrOutcomeUnknown, cause) }
+
+// Failure is Unknown if the peer could have seen the message, and NotSent otherwise.
+func Failure(exposed bool, cause error) error {
+	if exposed {
+		return Unknown(cause)
+	}
+	return NotSent(cause)
+}
+
+// ContextError matches both the error and the cause of a context that has ended.
+func ContextError(ctx context.Context) error {
+	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+		return fmt.Errorf("%w: %w", ctx.Err(), cause)
+	}
+	return context.Cause(ctx)
+}
+
+// ErrNoRoom is NotSent(ErrFull), made once because a busy sender meets it often.
+var ErrNoRoom = NotSent(ErrFull)
+
+var codeErrors = []struct {
+	code wire.Code
+	err  error
+}{
+	{wire.CodeReset, ErrReset},
+	{wire.CodeUnknown, ErrReset},
+	{wire.CodeFeatures, ErrMissingFeatures},
+	{wire.CodeLimit, ErrLimit},
+	{wire.CodeVersion, ErrVersion},
+	{wire.CodeChecksum, wire.ErrChecksum},
+	{wire.CodeProtocol, wire.ErrProtocol},
+	{wire.CodeClosing, ErrClosed},
+}
+
+// Farewell tells a peer of cause.
+func Farewell(cause error) wire.Farewell {
+	f := wire.Farewell{Code: wire.CodeFault, Reason: wire.Text(cause.Error())}
+	for _, c := range codeErrors {
+		if errors.Is(cause, c.err) {
+			f.Code = c.code
+			break
+		}
+	}
+	return f
+}
+
+// FarewellError is the error that a peer's farewell stands for. Its text is quoted: it is the peer's.
+func FarewellError(f *wire.Farewell) error {
+	for _, c := range codeErrors {
+		if c.code == f.Code {
+			return fmt.Errorf("%w: the peer says %q", c.err, wire.Text(f.Reason))
+		}
+	}
+	return fmt.Errorf("the peer ended the connection: %q", wire.Text(f.Reason))
+}
+
+// CheckFeatures returns an error if either end lacks what the other requires.
+func CheckFeatures(supported, required, peerSupported, peerRequired uint64) error {
+	if missing := required &^ peerSupported; missing != 0 {
+		return fmt.Errorf("%w: the peer lacks %#x", ErrMissingFeatures, missing)
+	}
+	if missing := peerRequired &^ supported; missing != 0 {
+		return fmt.Errorf("%w: the peer requires %#x", ErrMissingFeatures, missing)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package core
+
+import (
+	"time"
+
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+)
+
+// LinkConfig configures the nexuses of an endpoint.
+type LinkConfig struct {
+	Host Host
+	Log  *trace.Log
+	// Incarnation tells this endpoint from every other, past or present. Machine is the
+	// same for endpoints under one kernel.
+	Incarnation, Machine uint64
+	Checksums            bool
+	MaxBody              int // of an eager message; at most wire.MaxBody
+	MaxChannels          int // on one link
+	MaxLinks             int // accepted ones
+	MaxHandshakes        int // accepted links that are not yet set up
+
+	HandshakeTimeout, PeerTimeout, Linger time.Duration
+}
+
+// Links is an endpoint's nexus cache.
+type Links interface {
+	// Open adds a channel to the nexus for key, which it dials if need be.
+	Open(key LinkKey, stream Stream) Channel
+	// Accept makes a nexus for a handle that a peer dialled. Start it next.
+	Accept(serve Acceptor) Link
+	// Close ends every nexus, and refuses new ones.
+	Close(cause error)
+}
+
+// A LinkKey says which sessions may share a nexus.
+type LinkKey struct {
+	Addr        transport.Address
+	Credentials string
+	Own         bool // share it with nobody
+}
+
+// An Acceptor gets the first frame of a channel that the peer opened, and binds or closes it.
+type Acceptor func(ch Channel, first wire.Frame) error
+
+// A Link is a nexus as its driver sees it. One goroutine at a time calls Next and
+// Input, and one at a time Output.
+type Link interface {
+	// Start gives the nexus its port, which it will close.
+	Start(Port)
+	// Next says where the coming bytes belong: first in direct, then in a buffer of the
+	// driver's, of which at most limit bytes are worth filling.
+	Next() (direct []byte, limit int)
+	// Input takes the bytes that were read: so many into direct, and then data.
+	Input(direct int, data []byte, turn *Turn)
+	// Output adds what is ready to b, and reports whether more is left.
+	Output(b *Batch) (more bool)
+	// Fail ends the link.
+	Fail(cause error)
+	// Stopped says that the handle is closed and Input will not be called again.
+	Stopped()
+}
+
+// A Turn is one call of Input: what the reading goroutine allows, and what came of it.
+type Turn struct {
+	// MayRun says that this goroutine may run the application's inline code.
+	MayRun bool
+	// Work, if set, has handlers that may block, and the driver must run it. If it says
+	// that the worker is alone, it must also run it elsewhere should that take long.
+	Work Worker
+	// Woken counts the blocked callers that got their reply, and Messages all that arrived.
+	Woken, Messages int
+}
+
+// A Worker runs handlers until none is left to start.
+type Worker interface{ Work(alone bool) }
+
+// A Channel carries one connection of a session over a nexus. Its methods are safe
+// under the session's lock, except for those of Port.
+type Channel interface {
+	ID() uint32
+	// Link may be called once the channel is ready.
+	Link() *LinkInfo
+	// Reused reports whether the nexus was up before this channel, and so might be stale.
+	Reused() bool
+	// Bind sets the stream of a channel that the peer opened.
+	Bind(Stream)
+	// Send queues a control frame, ahead of all data.
+	Send(t wire.Type, payload []byte)
+	// Wake asks for a call of Stream.Output. The caller then notifies or flushes the port.
+	Wake()
+	// Later asks for a call of Stream.Linger in a few milliseconds.
+	Later()
+	// Abandon revokes a grant once the peer can be sending nothing more on this channel.
+	Abandon(transport.Target)
+	// Close says farewell. Stream.Lost follows when the peer has answered.
+	Close(wire.Farewell)
+	// Fail ends the whole link.
+	Fail(cause error)
+}
+
+// LinkInfo is what link setup established.
+type LinkInfo struct {
+	transport.Info
+	Port        Port
+	Placer      transport.Placer
+	Lender      transport.Lender
+	ID          uint64 // the same at both ends
+	Handle      uint64 // this end's own number for it
+	Incarnation uint64 // the peer's
+	SameMachine bool
+	Checksums   bool
+	MaxBody     int
+}
+
+// A Stream is a connection as its nexus sees it. An error ends the link.
+type Stream interface {
+	// Ready says that a channel from Open can be used.
+	Ready()
+	// Receive takes whole frames, already checked, which are valid until it returns. A
+	// lent message comes alone, and the stream takes over the reference to its loan.
+	Receive(frames []byte, loan *mempool.Buffer, turn *Turn) error
+	// Land says where a chunk's body goes; nowhere, if the segment is empty. The nexus
+	// releases its buffer, and checks the checksum if asked. The chunk's head then goes to Receive.
+	Land(chunk wire.Frame) (to mempool.Segment, verify bool, err error)
+	// Output adds one turn's frames to b, and reports whether it wants another.
+	Output(b *Batch) (more bool)
+	// Linger answers Channel.Later.
+	Linger()
+	// Lost is the last call: the link failed for cause, or the peer said farewell.
+	Lost(cause error, farewell *wire.Farewell)
+}

@@ -1,0 +1,184 @@
+package nexus
+
+import (
+	"fmt"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/wire"
+)
+
+// ackDelay is how long an acknowledgement waits for company.
+const ackDelay = 10 * time.Millisecond
+
+// A channel is one connection's reference to a nexus. The dialler picks its id and never
+// uses it again. It lasts until each end has sent a detach, so that no frame and no
+// placed write can outlive it. The nexus's lock guards its fields.
+type channel struct {
+	n      *nexus
+	id     uint32
+	stream core.Stream // set once, before any call of it
+	reused bool
+
+	known     bool      // the peer has heard of it
+	closedAt  core.Time // when our detach was queued
+	gone      bool
+	abandoned []transport.Target
+}
+
+func (ch *channel) ID() uint32           { return ch.id }
+func (ch *channel) Link() *core.LinkInfo { return &ch.n.info }
+func (ch *channel) Reused() bool         { return ch.reused }
+func (ch *channel) Fail(cause error)     { ch.n.Fail(cause) }
+
+func (ch *channel) Bind(stream core.Stream) {
+	n := ch.n
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !ch.gone {
+		ch.stream = stream
+		return
+	}
+	cause := n.cause
+	n.cfg.Host.Go(func() { stream.Lost(cause, nil) })
+}
+
+func (ch *channel) Send(t wire.Type, payload []byte) {
+	n := ch.n
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if ch.gone || ch.closedAt != 0 {
+		return
+	}
+	var flags wire.Flags
+	if !ch.known {
+		ch.known, flags = true, wire.FlagOpen
+	}
+	n.send(ch.id, t, flags, payload)
+}
+
+func (ch *channel) Wake() {
+	n := ch.n
+	n.mu.Lock()
+	if !ch.gone {
+		n.ready.Push(ch)
+	}
+	n.mu.Unlock()
+}
+
+func (ch *channel) Later() {
+	n := ch.n
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if ch.gone {
+		return
+	}
+	if n.lingering = append(n.lingering, ch); len(n.lingering) == 1 {
+		if n.ackTimer == nil {
+			n.ackTimer = n.cfg.Host.NewTimer(n.endLingering)
+		}
+		n.ackTimer.Reset(ackDelay)
+	}
+}
+
+func (n *nexus) endLingering() {
+	n.mu.Lock()
+	due := n.lingering
+	n.lingering = nil
+	n.mu.Unlock()
+	for _, ch := range due {
+		ch.stream.Linger()
+	}
+}
+
+func (ch *channel) Abandon(t transport.Target) {
+	n := ch.n
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if ch.abandoned = append(ch.abandoned, t); ch.gone {
+		ch.revoke()
+	}
+}
+
+func (ch *channel) revoke() {
+	for _, t := range ch.abandoned {
+		ch.n.info.Placer.Revoke(t, func() {})
+	}
+	ch.abandoned = nil
+}
+
+func (ch *channel) Close(farewell wire.Farewell) {
+	n := ch.n
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch {
+	case ch.gone || ch.closedAt != 0:
+	case ch.known:
+		ch.closedAt = n.cfg.Host.Now()
+		n.closing++
+		n.send(ch.id, wire.TypeDetach, 0, wire.Marshal(farewell))
+	default:
+		n.drop(ch)
+		n.cfg.Host.Go(func() { ch.lose(core.ErrClosed, nil) })
+	}
+}
+
+func (ch *channel) lose(cause error, farewell *wire.Farewell) {
+	if ch.stream != nil {
+		ch.stream.Lost(cause, farewell)
+	}
+}
+
+// admit serves the first frame of a channel.
+func (n *nexus) admit(f wire.Frame) error {
+	ch := &channel{n: n, id: f.Channel(), known: true}
+	n.mu.Lock()
+	_, taken := n.channels[ch.id]
+	count, cause := len(n.channels), n.cause
+	switch {
+	case cause != nil:
+	case taken || n.serve == nil || !f.Type().OpensChannel():
+		cause = wire.Violation("%s frame cannot open channel %d", f.Type(), ch.id)
+	case count >= 2*n.cfg.MaxChannels:
+		cause = fmt.Errorf("%w: the peer goes on opening sessions", core.ErrLimit)
+	default:
+		n.add(ch)
+	}
+	n.mu.Unlock()
+	if cause != nil {
+		return cause
+	}
+	if count >= n.cfg.MaxChannels {
+		ch.Close(core.Farewell(fmt.Errorf("%w: %d sessions on one link", core.ErrLimit, n.cfg.MaxChannels)))
+		return nil
+	}
+	return n.serve(ch, f)
+}
+
+func (ch *channel) receiveDetach(f wire.Frame) error {
+	farewell := new(wire.Farewell)
+	if err := f.Decode(farewell); err != nil {
+		return err
+	}
+	n := ch.n
+	n.mu.Lock()
+	if ch.gone {
+		n.mu.Unlock()
+		return nil
+	}
+	n.log.Trace("detach received", zap.Uint32("connection", ch.id),
+		zap.Uint8("code", uint8(farewell.Code)), zap.String("reason", wire.Text(farewell.Reason)))
+	if ch.closedAt != 0 {
+		n.closing--
+	} else {
+		n.send(ch.id, wire.TypeDetach, 0, wire.Marshal(wire.Farewell{}))
+	}
+	ch.revoke()
+	n.drop(ch)
+	n.mu.Unlock()
+	ch.lose(core.FarewellError(farewell), farewell)
+	return nil
+}

@@ -1,0 +1,247 @@
+package nexus
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+)
+
+const (
+	// While large messages flow, reads beyond a chunk are short, so that little of the
+	// next chunk is copied. That lasts for bulkReads reads after the last sign of one.
+	bulkReadSize = 4 << 10
+	bulkReads    = 8
+
+	maxSetupFrame = 1 << 10
+)
+
+// A reader turns the byte stream into frames. It belongs to the reading goroutine.
+type reader struct {
+	magic     int // bytes of it seen
+	up        bool
+	checksums bool
+	failed    bool
+	partial   []byte // the start of a frame
+	needed    int    // the length that partial must reach before it is looked at again
+	bulk      int
+
+	// The chunk whose body is arriving.
+	chunk   wire.Frame
+	channel *channel
+	left    int
+	landing mempool.Segment // the part not yet filled; empty if the body is unwanted
+	verify  bool
+	sum     uint32
+
+	recent *channel // of the last frame
+}
+
+func (n *nexus) Next() (direct []byte, limit int) {
+	if n.in.bulk == 0 || n.in.left > 0 && n.in.landing.Buffer == nil {
+		return nil, math.MaxInt
+	}
+	return n.in.landing.Bytes, bulkReadSize
+}
+
+func (n *nexus) Input(direct int, data []byte, turn *core.Turn) {
+	if n.in.failed {
+		return
+	}
+	n.inputs.Add(1)
+	if err := n.consume(direct, data, turn); err != nil {
+		n.in.failed = true
+		n.Fail(err)
+	}
+	n.inputs.Add(1)
+}
+
+func (n *nexus) Stopped() { n.in.dropLanding() }
+
+func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (err error) {
+	in := &n.in
+	if in.bulk > 0 {
+		in.bulk--
+	}
+	if direct > 0 {
+		err = n.landed(direct, turn)
+	}
+	for len(data) > 0 && err == nil {
+		var used int
+		switch {
+		case in.left > 0:
+			used = min(in.left, len(data))
+			copy(in.landing.Bytes, data[:used])
+			err = n.landed(used, turn)
+		case len(in.partial) > 0:
+			used = min(in.needed-len(in.partial), len(data))
+			if in.partial = append(in.partial, data[:used]...); len(in.partial) == in.needed {
+				var whole int
+				if whole, err = n.frames(in.partial, turn); whole > 0 {
+					in.partial = in.partial[:0]
+				}
+			}
+		case in.magic < len(wire.Magic):
+			if data[0] != wire.Magic[in.magic] {
+				return wire.Violation("the peer does not speak xio: it began with %q", data[:min(len(data), 8)])
+			}
+			in.magic++
+			used = 1
+		default:
+			if used, err = n.frames(data, turn); used == 0 {
+				in.partial, used = append(in.partial, data...), len(data)
+			}
+		}
+		data = data[used:]
+	}
+	return err
+}
+
+// frames delivers from the start of p either one special frame or a run of ordinary ones
+// for one channel. It returns their size, or 0 if the first is incomplete.
+func (n *nexus) frames(p []byte, turn *core.Turn) (int, error) {
+	in := &n.in
+	size, err := wire.Measure(p, in.checksums || !in.up)
+	switch {
+	case err != nil:
+		return 0, err
+	case !in.up && size > maxSetupFrame+wire.MaxText:
+		return 0, wire.Violation("a frame of %d bytes before link setup", size)
+	case size > len(p):
+		in.needed = size
+		return 0, nil
+	}
+	first := wire.Frame(p[:size])
+	if !in.up || !ordinary(first) {
+		return size, n.special(first, turn)
+	}
+	for last := first; ; {
+		if last.Has(wire.FlagAnnounced) {
+			in.bulk = bulkReads
+		}
+		rest := wire.Frame(p[size:])
+		if len(rest) < wire.PrefixSize || rest.Channel() != first.Channel() || !ordinary(rest) {
+			break
+		}
+		// A bad frame is met again, and reported, after the good ones before it are delivered.
+		next, err := wire.Measure(rest, in.checksums)
+		if err != nil || next > len(rest) {
+			break
+		}
+		size, last = size+next, rest
+	}
+	if ch := n.lookUp(first.Channel()); ch != nil && ch.stream != nil {
+		err = ch.stream.Receive(p[:size], nil, turn)
+	}
+	return size, err
+}
+
+func ordinary(f wire.Frame) bool {
+	return f.Type() < wire.TypeDetach && f.Type() != wire.TypeChunk && !f.Has(wire.FlagOpen|wire.FlagLent)
+}
+
+// lookUp may return a channel that went with its link a moment ago; streams expect that.
+func (n *nexus) lookUp(id uint32) *channel {
+	if ch := n.in.recent; ch != nil && ch.id == id {
+		return ch
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.in.recent = n.channels[id]; n.in.recent != nil && !n.in.recent.known {
+		n.in.recent = nil
+	}
+	return n.in.recent
+}
+
+func (n *nexus) special(f wire.Frame, turn *core.Turn) error {
+	switch t := f.Type(); {
+	case t == wire.TypeLinkSetup:
+		return n.receiveSetup(f)
+	case t == wire.TypeLinkClose:
+		var farewell wire.Farewell
+		if err := f.Decode(&farewell); err != nil {
+			return err
+		}
+		return core.FarewellError(&farewell)
+	case !n.in.up:
+		return wire.Violation("%s frame before link setup", t)
+	case t == wire.TypeBeat:
+		return nil
+	case f.Has(wire.FlagOpen):
+		n.in.recent = nil
+		return n.admit(f)
+	case t == wire.TypeChunk:
+		return n.startChunk(f, turn)
+	case t == wire.TypeDetach:
+		ch := n.lookUp(f.Channel())
+		if n.in.recent = nil; ch == nil {
+			return nil
+		}
+		return ch.receiveDetach(f)
+	case t.IsMessage() && n.info.Lender != nil:
+		return n.borrow(f, turn)
+	default:
+		return wire.Violation("unexpected %s frame", t)
+	}
+}
+
+func (n *nexus) borrow(f wire.Frame, turn *core.Turn) error {
+	size, _ := f.Segment(f.Segments() - 1)
+	loan, err := n.info.Lender.Borrow(f.Loan(), size)
+	if err != nil {
+		return fmt.Errorf("%w: %w", wire.ErrProtocol, err)
+	}
+	ch := n.lookUp(f.Channel())
+	if ch == nil || ch.stream == nil {
+		loan.Release()
+		return nil
+	}
+	return ch.stream.Receive(f, loan, turn)
+}
+
+func (n *nexus) startChunk(f wire.Frame, turn *core.Turn) (err error) {
+	in := &n.in
+	chunk := f.Chunk()
+	if f.Has(wire.FlagPlaced) && f.BodySize() != 0 || !f.Has(wire.FlagPlaced) && uint64(f.BodySize()) != chunk.Size {
+		return wire.Violation("chunk of %d bytes with a body of %d", chunk.Size, f.BodySize())
+	}
+	in.chunk, in.left, in.sum = append(in.chunk[:0], f...), f.BodySize(), chunk.Before
+	in.channel, in.bulk = n.lookUp(f.Channel()), bulkReads
+	switch {
+	case in.channel == nil || in.channel.stream == nil:
+	case in.left == 0:
+		err = in.channel.stream.Receive(f, nil, turn)
+	default:
+		in.landing, in.verify, err = in.channel.stream.Land(f)
+	}
+	return err
+}
+
+// landed accounts for the next size bytes of a chunk's body, which are in place.
+func (n *nexus) landed(size int, turn *core.Turn) error {
+	in := &n.in
+	in.left, in.bulk = in.left-size, bulkReads
+	if in.landing.Buffer == nil {
+		return nil
+	}
+	if in.verify {
+		in.sum = wire.Checksum(in.sum, in.landing.Bytes[:size])
+	}
+	if in.landing.Bytes = in.landing.Bytes[size:]; in.left > 0 {
+		return nil
+	}
+	in.dropLanding()
+	if chunk := in.chunk.Chunk(); in.verify && in.sum != chunk.After {
+		return fmt.Errorf("%w at offset %d of message %d", wire.ErrChecksum, chunk.Offset, chunk.Seq)
+	}
+	return in.channel.stream.Receive(in.chunk, nil, turn)
+}
+
+func (in *reader) dropLanding() {
+	if in.landing.Buffer != nil {
+		in.landing.Buffer.Release()
+	}
+	in.landing = mempool.Segment{}
+}

@@ -1,0 +1,280 @@
+package session
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/backoff"
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/wire"
+)
+
+const (
+	// stagger is a path's head start on the next best, so that one that hangs delays little.
+	stagger = 250 * time.Millisecond
+	// A portal that has never worked probably never will: it is tried this many times less often.
+	portalPatience = 30
+)
+
+var errOtherEndpoint = errors.New("another endpoint answers there")
+
+// A dialler is the part of a session that finds it a connection. Only the dialling end has paths.
+type dialler struct {
+	dial      *core.Dial
+	paths     []*path     // best first
+	joining   *connection // the one in setup or hello, at either end
+	redirects int
+	settled   bool
+}
+
+// A path is one way to the peer.
+type path struct {
+	addr     transport.Address
+	rank     int // its place in paths
+	portal   bool
+	unusable bool
+	worked   bool // the peer was reached here
+	conn     *connection
+	retryAt  core.Time
+	backoff  backoff.Backoff
+	failures uint64 // since it last worked
+	retried  bool   // once already, after a stale link
+	err      error
+}
+
+func (s *machine) Connect() {
+	s.mu.Lock()
+	defer s.unlock()
+	s.log.Trace("session created", zap.Stringers("paths", s.dial.Paths))
+	if s.ended != nil {
+		return
+	}
+	if err := s.chargeWindows(); err != nil {
+		s.fail(err)
+		return
+	}
+	s.downSince = s.cfg.Host.Now()
+	s.steer()
+}
+
+func (s *machine) setPaths(addrs []transport.Address) {
+	s.paths = nil
+	for _, addr := range addrs {
+		s.paths = append(s.paths, &path{addr: addr, backoff: backoff.Backoff{Min: s.cfg.MinBackoff, Max: s.cfg.MaxBackoff}})
+	}
+	s.rankPaths()
+	s.lineUp(s.paths, nil)
+}
+
+// rankPaths puts faster transports first, and otherwise keeps the order.
+func (s *machine) rankPaths() {
+	slowness := func(p *path) int { return slices.Index([]string{transport.SHM, transport.RDMA}, p.addr.Scheme) & 3 }
+	slices.SortStableFunc(s.paths, func(a, b *path) int { return cmp.Compare(slowness(a), slowness(b)) })
+	for i, p := range s.paths {
+		p.rank = i
+	}
+}
+
+// lineUp has paths tried in order, and returns when the next one's turn would be.
+func (s *machine) lineUp(paths []*path, except *path) core.Time {
+	at := s.cfg.Host.Now()
+	for _, p := range paths {
+		if p != except && !p.unusable {
+			// One that is known to fail does not hold up the others.
+			if p.retryAt = at; p.failures == 0 {
+				at += stagger
+			}
+		}
+	}
+	return at
+}
+
+// offered turns an address from the peer into one that reaches the peer from here.
+func offered(link *core.LinkInfo, uri string) (transport.Address, error) {
+	if len(uri) > wire.MaxAddress {
+		return transport.Address{}, wire.Violation("an address of %d bytes", len(uri))
+	}
+	addr, err := transport.ParseAddress(uri)
+	if err != nil {
+		return addr, err
+	}
+	if addr.Wildcard() {
+		addr.Host = cmp.Or(link.Remote.Host, "localhost")
+	}
+	ip, _ := netip.ParseAddr(addr.Host)
+	switch local := addr.Scheme == transport.SHM || ip.IsLoopback() || addr.Host == "localhost"; {
+	case local && !link.SameMachine && addr.Host != link.Remote.Host || addr.Scheme == transport.SHM && !link.SameMachine:
+		return addr, errors.New("the peer is on another machine")
+	case link.Encrypted && addr.Scheme != transport.TLS:
+		return addr, errors.New("it would drop encryption")
+	}
+	return addr, nil
+}
+
+func (s *machine) learnPortals(lead *connection, uris []string, move bool) {
+	var portals []*path
+	for _, uri := range uris {
+		addr, err := offered(lead.link, uri)
+		known := slices.ContainsFunc(s.paths, func(p *path) bool {
+			given := p.addr
+			given.From = addr.From
+			return given == addr
+		})
+		if err != nil {
+			lead.log.Info("portal passed over", zap.String("path", wire.Text(uri)), zap.Error(err))
+		}
+		if !known && addr.Scheme != "" {
+			slow := backoff.Backoff{Min: s.cfg.MaxBackoff, Max: portalPatience * s.cfg.MaxBackoff}
+			portals = append(portals, &path{addr: addr, portal: true, unusable: err != nil, err: err, backoff: slow})
+		}
+	}
+	if move {
+		s.paths = append(portals, s.paths...)
+	} else {
+		s.paths = append(s.paths, portals...)
+	}
+	s.rankPaths()
+	s.lineUp(slices.DeleteFunc(slices.Clone(s.paths), func(p *path) bool { return !p.portal }), nil)
+}
+
+// wants reports whether p would be better than what the session has, or is getting.
+func (s *machine) wants(p *path) bool {
+	switch {
+	case p.unusable:
+		return false
+	case s.conn != nil:
+		return p.rank < s.conn.path.rank && s.refusal == nil
+	default:
+		return s.joining == nil || p.rank < s.joining.path.rank
+	}
+}
+
+// dials reports whether p will be dialled at its retryAt.
+func (s *machine) dials(p *path) bool {
+	return p.conn == nil && s.wants(p) && (s.established || s.dial.Persist || p.failures == 0)
+}
+
+// steer starts the dials that are due and the handshake that is next.
+func (s *machine) steer() {
+	if s.ended != nil {
+		return
+	}
+	now := s.cfg.Host.Now()
+	for _, p := range s.paths {
+		switch c := p.conn; {
+		case s.dials(p) && now >= p.retryAt:
+			p.conn = s.newConnection(p)
+			key := core.LinkKey{Addr: p.addr, Credentials: s.dial.Credentials, Own: s.dial.OwnLink}
+			p.conn.ch = s.cfg.Links.Open(key, p.conn)
+		case c == nil || c.state != Connecting:
+		case s.conn != nil && !s.wants(p):
+			c.close(wire.Farewell{})
+		case c.link != nil && s.joining == nil:
+			if s.join(c); s.ended != nil {
+				return
+			}
+		}
+	}
+	if s.dial != nil && s.conn != nil && !s.settled &&
+		!slices.ContainsFunc(s.paths, func(p *path) bool { return s.wants(p) && p.failures == 0 }) {
+		s.settled = true
+		s.owner.Changed(core.Change{Kind: core.ChangeSettled})
+	}
+	s.schedule()
+}
+
+func (s *machine) join(c *connection) {
+	switch {
+	case !s.established:
+		s.joining = c
+		s.beginSetup(c)
+	case c.link.Incarnation == s.peer.Incarnation:
+		s.joining = c
+		s.beginHello(c)
+	case c.path.worked && s.conn == nil:
+		s.fail(s.explain(core.ErrPeerRestarted))
+	default:
+		s.lose(c, errOtherEndpoint)
+	}
+}
+
+func (s *machine) pathWorks(p *path) {
+	if p.portal && !p.worked {
+		p.backoff = backoff.Backoff{Min: s.cfg.MinBackoff, Max: s.cfg.MaxBackoff}
+	}
+	p.worked, p.failures, p.retried, p.err = true, 0, false, nil
+}
+
+// pathLost lines up every path after the one in use failed. That one goes last.
+func (s *machine) pathLost(p *path, cause error) {
+	p.err, p.retryAt = cause, s.lineUp(s.paths, p)
+	if s.mark() != s.boundMark || s.downSince-s.boundAt > s.cfg.MaxBackoff {
+		p.backoff.Reset()
+	} else {
+		p.retryAt += p.backoff.Next(s.cfg.Host.Random())
+	}
+}
+
+// retryStale dials again at once if c failed only because its cached link had died.
+func (s *machine) retryStale(c *connection) bool {
+	if c.path == nil || !c.ch.Reused() || c.path.retried {
+		return false
+	}
+	c.path.retried = true
+	c.close(wire.Farewell{})
+	s.steer()
+	return true
+}
+
+func (s *machine) pathFailed(p *path, cause error) {
+	now := s.cfg.Host.Now()
+	cause = fmt.Errorf("%v: %w", p.addr, cause)
+	news := p.failures == 0 || p.err.Error() != cause.Error()
+	p.err, p.retryAt = cause, now+p.backoff.Next(s.cfg.Host.Random())
+	p.failures++
+	// The next in line need not wait out this one's head start.
+	for _, next := range s.paths {
+		if s.dials(next) && next.failures == 0 && (!next.worked || next.err == nil || next.retryAt-now <= stagger) {
+			next.retryAt = min(next.retryAt, now)
+			break
+		}
+	}
+	write, change := s.log.Warn, core.Change{Kind: core.ChangeDown, Err: cause}
+	switch {
+	case s.conn != nil:
+		write, change.Kind = s.log.Info, core.ChangePaths
+	case s.firstCause == nil:
+		s.firstCause = cause
+		fallthrough
+	default:
+		s.tries++
+		// What ails a portal that never worked is not why the session is down.
+		if s.lastCause == nil || !p.portal || p.worked {
+			s.lastCause = cause
+		}
+	}
+	if trace.Worth(p.failures) {
+		write("path failed", zap.Stringer("path", p.addr), zap.Uint64("failures", p.failures), zap.Error(cause))
+	}
+	if !s.established && !s.dial.Persist && !slices.ContainsFunc(s.paths, func(p *path) bool { return p.failures == 0 }) {
+		s.fail(s.everyPathError())
+	} else if news {
+		s.owner.Changed(change)
+	}
+}
+
+func (s *machine) everyPathError() error {
+	err := s.paths[0].err
+	for _, p := range s.paths[1:] {
+		err = fmt.Errorf("%w; %w", err, p.err)
+	}
+	return err
+}
