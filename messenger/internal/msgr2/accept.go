@@ -211,11 +211,14 @@ func (s *session) answer(o *offer) error {
 		s.mu.Lock()
 		s.connectSeq, s.peerGlobalSeq, s.offer = o.reconnect.connectSeq, o.reconnect.globalSeq, nil
 		s.resumeAfter(o.reconnect.received)
+		if id := o.socket.identity; id != nil {
+			s.peer.Identity = id // Its capabilities may have changed.
+		}
 		received := s.received
 		s.mu.Unlock()
 		return o.socket.send(tagReconnectOK, func(e *denc.Encoder) { e.U64(received) })
 	}
-	if o.restarted && s.policy.ResetCheck {
+	if o.restarted {
 		s.forget(wire.ErrPeerRestarted)
 	}
 	reply := s.wire.ownIdent(o.own, s.policy, 0)

@@ -18,8 +18,9 @@ const (
 	modeSecure uint32 = 2
 
 	// Errors on the wire are Linux's numbers, on every system.
-	errnoUnsupported = -95
-	errnoDenied      = -13
+	errnoUnsupported  = -95
+	errnoDenied       = -13
+	errnoNotPermitted = -1
 )
 
 // credentials are what one end will offer or accept.
@@ -69,6 +70,8 @@ func (r *refusal) decode(d *denc.Decoder) {
 
 func (r *refusal) explain(c credentials, peer entity.Type) error {
 	switch {
+	case r.errno != errnoUnsupported && r.errno != errnoDenied && r.errno != errnoNotPermitted:
+		return fmt.Errorf("the %v cannot authenticate this end now: error %d", peer, r.errno)
 	case r.errno != errnoUnsupported && c.store != nil && peer != entity.TypeMon && c.store.GlobalID() == 0:
 		return fmt.Errorf("%w: the %v does not accept the key of %v, which has no ticket from a monitor", cephx.ErrDenied, peer, c.store.Name())
 	case r.errno != errnoUnsupported && c.store != nil:

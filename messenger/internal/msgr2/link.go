@@ -66,6 +66,9 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	if err := sock.conn.SetDeadline(time.Time{}); err != nil {
 		fail(err)
 	}
+	s.mu.Lock()
+	s.latest = sock.conn
+	s.mu.Unlock()
 	s.conn.Up(s.peer)
 	s.finishDelivered()
 

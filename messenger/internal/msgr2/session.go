@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"time"
 
@@ -51,9 +52,10 @@ type session struct {
 	dialling   bool
 	offer      *offer
 	link       *link
+	latest     net.Conn                // Of the present link, or the last.
 	interrupt  context.CancelCauseFunc // Ends the present wait, dial or link.
 	closing    bool
-	cause      error // Why it ended.
+	cause      error // Why it ended. It never changes once set.
 	reconnects uint64
 
 	received      uint64 // The last seq delivered.
@@ -241,8 +243,8 @@ func (s *session) Status() wire.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status := wire.Status{Session: s.id(), Transport: "v2", Reconnects: s.reconnects}
-	if l := s.link; l != nil {
-		status.Local, status.Remote = l.conn.LocalAddr().String(), l.conn.RemoteAddr().String()
+	if s.latest != nil {
+		status.Local, status.Remote = s.latest.LocalAddr().String(), s.latest.RemoteAddr().String()
 	}
 	return status
 }
@@ -276,6 +278,8 @@ func (s *session) Close(ctx context.Context) error {
 func (s *session) Abort(cause error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cause = cmp.Or(s.cause, cause, wire.ErrClosed)
+	if s.cause == nil {
+		s.cause = cmp.Or(cause, wire.ErrClosed)
+	}
 	s.interrupt(s.cause)
 }
