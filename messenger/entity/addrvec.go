@@ -37,11 +37,16 @@ func (v AddrVec) String() string {
 	if len(v) == 1 {
 		return v[0].String()
 	}
+	return "[" + strings.Join(v.Strings(), ",") + "]"
+}
+
+// Strings returns each address in the form that [ParseAddr] reads.
+func (v AddrVec) Strings() []string {
 	items := make([]string, len(v))
 	for i, a := range v {
 		items[i] = a.String()
 	}
-	return "[" + strings.Join(items, ",") + "]"
+	return items
 }
 
 // Contains reports whether a, with its nonce, is in v.
