@@ -26,7 +26,7 @@ type handle struct {
 	arena     *arena
 	borrower  *borrower
 
-	failure atomic.Pointer[error]
+	failure transport.Failure
 	failed  chan struct{} // closed once failure is set
 	hungUp  atomic.Bool   // the peer will write no more
 	closing sync.Once
@@ -61,7 +61,7 @@ func (h *handle) Read(direct, buf []byte) (n int, err error) {
 		if hungUp {
 			return 0, h.fail(h.farewell())
 		}
-		return 0, h.err()
+		return 0, h.failure.Err()
 	}
 	if len(direct) > 0 {
 		n, err = h.in.read(direct)
@@ -77,14 +77,14 @@ func (h *handle) Read(direct, buf []byte) (n int, err error) {
 	if h.in.publish() {
 		h.bell.ringIfParked(&h.in.peer.writerParks, &h.writerWoken)
 	}
-	if err := h.err(); err != nil {
+	if err := h.failure.Err(); err != nil {
 		return 0, err
 	}
 	return n, nil
 }
 
 func (h *handle) Write(pieces []transport.Piece) (int, error) {
-	if err := h.err(); err != nil {
+	if err := h.failure.Err(); err != nil {
 		return 0, err
 	}
 	race.Order()
@@ -95,25 +95,25 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 	if n > 0 {
 		h.bell.ringIfParked(&h.out.peer.readerParks, &h.readerWoken)
 	}
-	return n, h.err()
+	return n, h.failure.Err()
 }
 
 // WaitRead says that it parks and then looks at the ring; Write stores a record and then
 // looks whether the reader parks. So at least one of them sees the other.
 func (h *handle) WaitRead() error {
-	if !h.in.ready() && h.err() == nil {
+	if !h.in.ready() && h.failure.Err() == nil {
 		h.bell.reader.announce(&h.in.own.readerParks)
 		if !h.in.ready() && !h.hungUp.Load() {
 			h.bell.reader.sleep(h.failed)
 		}
 		h.bell.reader.withdraw(&h.in.own.readerParks)
 	}
-	return h.err()
+	return h.failure.Err()
 }
 
 // WaitWrite outlasts the peer until Read has reached the end of what the peer wrote.
 func (h *handle) WaitWrite() error {
-	if h.out.room() == 0 && h.err() == nil {
+	if h.out.room() == 0 && h.failure.Err() == nil {
 		h.bell.writer.announce(&h.out.own.writerParks)
 		if err := h.out.refresh(); err != nil {
 			return h.fail(err)
@@ -123,7 +123,7 @@ func (h *handle) WaitWrite() error {
 		}
 		h.bell.writer.withdraw(&h.out.own.writerParks)
 	}
-	return h.err()
+	return h.failure.Err()
 }
 
 // Close need not linger: what was written lives on in the peer's mapping.
@@ -147,17 +147,10 @@ func (h *handle) farewell() error {
 	return errPeerDied
 }
 
-func (h *handle) err() error {
-	if cause := h.failure.Load(); cause != nil {
-		return *cause
-	}
-	return nil
-}
-
 // fail ends both waits, and returns the first cause.
 func (h *handle) fail(cause error) error {
-	if h.failure.CompareAndSwap(nil, &cause) {
+	if h.failure.Set(cause) {
 		close(h.failed)
 	}
-	return h.err()
+	return h.failure.Err()
 }

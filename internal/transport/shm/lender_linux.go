@@ -10,7 +10,7 @@ var _ transport.Lender = (*handle)(nil)
 func (h *handle) Trusted() bool { return h.trusted }
 
 func (h *handle) Alloc(n int) *mempool.Buffer {
-	if h.err() != nil {
+	if h.failure.Err() != nil {
 		return nil
 	}
 	b, err := h.arena.alloc(n)
@@ -23,7 +23,7 @@ func (h *handle) Alloc(n int) *mempool.Buffer {
 // Lend knows a buffer of Alloc by its address, and counts the loan on the arena's block.
 // So it holds no reference to b, whose owner need not wait for a loan to be collected.
 func (h *handle) Lend(_ *mempool.Buffer, p []byte) (transport.Loan, bool) {
-	if h.err() != nil {
+	if h.failure.Err() != nil {
 		return transport.Loan{}, false
 	}
 	loan, ok, err := h.arena.lend(p)
@@ -34,7 +34,7 @@ func (h *handle) Lend(_ *mempool.Buffer, p []byte) (transport.Loan, bool) {
 }
 
 func (h *handle) Borrow(loan transport.Loan, n int) (*mempool.Buffer, error) {
-	if err := h.err(); err != nil {
+	if err := h.failure.Err(); err != nil {
 		return nil, err
 	}
 	b, err := h.borrower.borrow(loan, n)

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,7 +22,7 @@ const lingerLimit = 250 * time.Millisecond
 // replacing or closing it takes both.
 type handle struct {
 	info    transport.Info
-	failure atomic.Pointer[error]
+	failure transport.Failure
 	closing sync.Once
 
 	fd      int
@@ -58,7 +57,7 @@ func (h *handle) Info() transport.Info { return h.info }
 func (h *handle) Read(direct, buf []byte) (int, error) {
 	h.in.mu.Lock()
 	defer h.in.mu.Unlock()
-	if err := h.err(); err != nil {
+	if err := h.failure.Err(); err != nil {
 		return 0, err
 	}
 	n, err := receive(h.fd, direct, buf)
@@ -81,7 +80,7 @@ func (h *handle) Read(direct, buf []byte) (int, error) {
 func (h *handle) Write(pieces []transport.Piece) (int, error) {
 	h.out.mu.Lock()
 	defer h.out.mu.Unlock()
-	if err := h.err(); err != nil {
+	if err := h.failure.Err(); err != nil {
 		return 0, err
 	}
 	race.Order()
@@ -136,19 +135,12 @@ func (h *handle) linger() {
 	}
 }
 
-func (h *handle) err() error {
-	if cause := h.failure.Load(); cause != nil {
-		return *cause
-	}
-	return nil
-}
-
 // fail ends both waits, and returns the first cause.
 func (h *handle) fail(cause error) error {
-	if h.failure.CompareAndSwap(nil, &cause) {
+	if h.failure.Set(cause) {
 		h.interrupt()
 	}
-	return h.err()
+	return h.failure.Err()
 }
 
 func wouldBlock(err error) bool {

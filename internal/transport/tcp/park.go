@@ -72,13 +72,13 @@ func (h *handle) park(d *direction, wait func(syscall.RawConn, func(uintptr) boo
 	if err != nil {
 		return h.fail(err)
 	}
-	return h.err()
+	return h.failure.Err()
 }
 
 func (h *handle) attach() (syscall.RawConn, error) {
 	h.pollerMu.Lock()
 	defer h.pollerMu.Unlock()
-	err := h.err() // under the lock, so that interrupt cannot miss a new poller
+	err := h.failure.Err() // under the lock, so that interrupt cannot miss a new poller
 	if err != nil {
 		return nil, err
 	}

@@ -86,6 +86,16 @@ func TestSpinningLeavesTheNetpoller(t *testing.T) {
 	}
 }
 
+// The first wait uses up the netpoller's edge, so the later ones must ask the kernel.
+func TestWaitsSeeAnOldEdge(t *testing.T) {
+	a, b := pair(t, loopback)
+	must(t, transporttest.WriteAll(a, []byte{1}))
+	for range 3 {
+		must(t, b.WaitRead())
+		must(t, b.WaitWrite())
+	}
+}
+
 func TestSpinningSparesAParkedWriter(t *testing.T) {
 	a, b := pair(t, loopback)
 	const size = 32 << 20
