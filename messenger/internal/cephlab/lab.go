@@ -44,6 +44,7 @@ func Source(path string) string {
 type Options struct {
 	Monitors int
 	NoOSD    bool
+	IPv6     bool
 	Conf     string // Extra lines for [global].
 }
 
@@ -75,6 +76,9 @@ func Start(t testing.TB, o Options) *Lab {
 	env := []string{fmt.Sprint("CEPH_LAB_MONS=", max(o.Monitors, 1)), "CEPH_LAB_CONF=" + o.Conf, fmt.Sprint("CEPH_LAB_OWNER=", os.Getpid())}
 	if o.NoOSD {
 		env = append(env, "CEPH_LAB_OSD=no")
+	}
+	if o.IPv6 {
+		env = append(env, "CEPH_LAB_IPV6=yes")
 	}
 	out, err := l.script(env, "up")
 	if err != nil {

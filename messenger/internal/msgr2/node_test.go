@@ -44,6 +44,7 @@ type node struct {
 	wire    *Wire
 	pool    *mempool.Pool
 	policy  wire.Policy
+	dials   entity.Type
 	deliver func(s wire.Session, h wire.Header, in wire.Inbound)
 
 	mu      sync.Mutex
@@ -58,7 +59,7 @@ type node struct {
 
 func newNode(t testing.TB, policy wire.Policy, cfg Config) *node {
 	policy.Features, policy.Throttle = policy.Features|entity.FeatureMsgAddr2, budget.New(0, 0)
-	n := &node{t: t, policy: policy, pool: must(mempool.New(mempool.Config{NoHugePages: true}))}
+	n := &node{t: t, dials: entity.TypeOSD, policy: policy, pool: must(mempool.New(mempool.Config{NoHugePages: true}))}
 	cfg.Pool, cfg.MinBackoff, cfg.MaxBackoff = n.pool, time.Millisecond, 50*time.Millisecond
 	cfg.AllowUnauthenticated = cfg.AllowUnauthenticated || cfg.Auth == nil
 	if cfg.HandshakeTimeout == 0 {
@@ -128,7 +129,7 @@ func (n *node) dial(addrs entity.AddrVec) wire.Session {
 	defer n.mu.Unlock()
 	if n.session == nil {
 		n.enter(func(c wire.Conn) wire.Session {
-			return n.wire.Dial(wire.Peer{Name: entity.OSD(0), Addrs: addrs}, n.policy, c)
+			return n.wire.Dial(wire.Peer{Name: entity.Name{Type: n.dials}, Addrs: addrs}, n.policy, c)
 		})
 	}
 	return n.session

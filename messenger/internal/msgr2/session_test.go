@@ -82,10 +82,8 @@ func TestEveryFormatCarriesEverySize(t *testing.T) {
 }
 
 func TestIPv6AndHostName(t *testing.T) {
-	if l, err := net.Listen("tcp", "[::1]:0"); err != nil {
-		t.Skipf("no IPv6 loopback: %v", err)
-	} else {
-		l.Close()
+	if !hasIPv6() {
+		t.Skip("there is no IPv6 loopback")
 	}
 	server := newNode(t, lossy, Config{}).bind("v2:[::1]:0/7")
 	if err := newNode(t, lossy, Config{}).dial(server.Addrs()).Ping(t.Context()); err != nil {
