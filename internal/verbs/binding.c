@@ -256,7 +256,12 @@ struct xv_result xv_post_send(struct ibv_qp *qp, struct xv_send *requests, int n
 		segments += r->segments;
 	}
 	int err = ibv_post_send(qp, list, &bad);
-	return (struct xv_result){!err ? n : bad ? bad - list : 0, err};
+	int posted = !err ? n : bad ? bad - list : 0;
+	// Providers name a window by its current key, and leave it to us to keep that up to date.
+	for (int i = 0; i < posted; i++)
+		if (list[i].opcode == IBV_WR_BIND_MW)
+			list[i].bind_mw.mw->rkey = list[i].bind_mw.rkey;
+	return (struct xv_result){posted, err};
 }
 
 struct xv_result xv_post_recv(struct ibv_qp *qp, struct ibv_srq *srq, struct xv_recv *requests, int n) {

@@ -18,6 +18,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Built says whether this binary has the binding to rdma-core.
+const Built = true
+
 // System returns the provider of this host's adapters. It loads rdma-core at the first Open.
 func System() Provider { return system{} }
 

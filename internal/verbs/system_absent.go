@@ -7,6 +7,9 @@ import (
 	"runtime"
 )
 
+// Built says whether this binary has the binding to rdma-core.
+const Built = false
+
 // System returns the provider of this host's adapters. This build has none.
 func System() Provider { return absent{} }
 

@@ -123,7 +123,7 @@ type Region interface {
 
 // A Window opens part of a Region to one peer.
 type Window interface {
-	// Key returns the key that the window was made with. See NextKey.
+	// Key returns a key from which NextKey makes that of the first binding.
 	Key() uint32
 	Close() error
 }

@@ -106,6 +106,13 @@ func (f *Fabric) Counts() verbs.Counts {
 	return f.counts
 }
 
+// Pinned returns the bytes that regions and queues pin.
+func (f *Fabric) Pinned() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pinned
+}
+
 // Memlock implements verbs.Provider.
 func (f *Fabric) Memlock() (int64, bool) {
 	return cmp.Or(f.Config.Memlock, 1<<62), f.Config.Memlock > 0

@@ -1,0 +1,132 @@
+package rdmalab
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/goxio/goxio/internal/verbs"
+)
+
+// InGuest reports whether this process runs under scripts/rdma-vm.
+func InGuest() bool {
+	mounts, _ := os.ReadFile("/proc/mounts")
+	return strings.Contains(string(mounts), "job /run/vm 9p ")
+}
+
+// RequireGuest skips the test outside the guest, or fails it if RDMA is built in and
+// GOXIO_REQUIRE is set.
+func RequireGuest(t testing.TB) {
+	t.Helper()
+	const how = "needs Soft-RoCE: run `go test -tags rdma -exec scripts/rdma-vm -run Guest`"
+	switch {
+	case InGuest() && verbs.Built:
+	case verbs.Built && os.Getenv("GOXIO_REQUIRE") != "":
+		t.Fatal(how)
+	default:
+		t.Skip(how)
+	}
+}
+
+// Guest returns a Lab on Soft-RoCE. Tests that use one must not run in parallel.
+func Guest(t testing.TB) *Lab {
+	t.Helper()
+	RequireGuest(t)
+	g := &guest{t: t}
+	l := &Lab{Rig: g, Provider: verbs.System(), Windows: true}
+	for i, addr := range []string{"192.0.2.1", "192.0.2.2", "198.51.100.1", "198.51.100.2"} {
+		l.addrs[i] = netip.MustParseAddr(addr)
+	}
+	g.addrs = l.addrs
+	before := g.Counts()
+	t.Cleanup(func() {
+		g.repair()
+		if now := g.Counts(); now.Objects != before.Objects || now.RegisteredBytes != before.RegisteredBytes {
+			t.Errorf("leaked %d verbs objects and %d registered bytes", now.Objects-before.Objects, now.RegisteredBytes-before.RegisteredBytes)
+		}
+	})
+	return l
+}
+
+type guest struct {
+	t           testing.TB
+	addrs       [4]netip.Addr
+	down, lossy [4]bool
+	removals    [4]*exec.Cmd
+}
+
+func command(format string, args ...any) *exec.Cmd {
+	cmd := exec.Command("/bin/sh", "-c", fmt.Sprintf(format, args...))
+	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	return cmd
+}
+
+// Shell runs a command line in the guest, and returns its output.
+func Shell(t testing.TB, format string, args ...any) string {
+	t.Helper()
+	RequireGuest(t)
+	cmd := command(format, args...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, out)
+	}
+	return string(out)
+}
+
+func (g *guest) Counts() verbs.Counts { return verbs.SystemCounts() }
+
+func (g *guest) SetPort(i int, up bool) {
+	if g.down[i] = !up; !up {
+		Shell(g.t, "ip link set veth%d down", i)
+		return
+	}
+	Shell(g.t, "ip link set veth%d up", i)
+	// A link that goes down forgets its neighbours, and resolving them takes seconds.
+	for _, end := range []int{i, i ^ 1} {
+		Shell(g.t, "ip neigh replace %v lladdr 02:00:00:00:00:0%d dev veth%d", g.addrs[end^1], end^1, end)
+	}
+}
+
+func (g *guest) SetLoss(i int, total bool) {
+	if g.lossy[i] = total; total {
+		Shell(g.t, "tc qdisc add dev veth%d root netem loss 100%%; tc qdisc add dev veth%d root netem loss 100%%", i, i^1)
+	} else {
+		Shell(g.t, "tc qdisc del dev veth%d root; tc qdisc del dev veth%d root", i, i^1)
+	}
+}
+
+// RemoveAdapter only starts the removal, which ends when this process has let go of the device.
+func (g *guest) RemoveAdapter(i int) {
+	g.removals[i] = command("exec rdma link delete rxe%d", i)
+	if err := g.removals[i].Start(); err != nil {
+		g.t.Fatal(err)
+	}
+}
+
+func (g *guest) AddAdapter(i int) {
+	if err := g.removals[i].Wait(); err != nil {
+		g.t.Errorf("removing rxe%d: %v", i, err)
+	}
+	g.removals[i] = nil
+	Shell(g.t, "rdma link add rxe%d type rxe netdev veth%d", i, i)
+}
+
+func (g *guest) repair() {
+	for i := range g.addrs {
+		if g.down[i] {
+			g.SetPort(i, true)
+		}
+		if g.lossy[i] {
+			g.SetLoss(i, false)
+		}
+		if g.removals[i] != nil {
+			if manager, err := verbs.System().Open(func(verbs.Event) {}); err == nil {
+				manager.Close() // lets go of the device
+			}
+			g.AddAdapter(i)
+		}
+	}
+}

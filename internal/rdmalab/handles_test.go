@@ -1,0 +1,254 @@
+package rdmalab
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/mempool"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, words ...string) {
+	t.Helper()
+	for _, w := range words {
+		if err == nil || !strings.Contains(err.Error(), w) {
+			t.Fatalf("got error %v, want one with %q", err, w)
+		}
+	}
+}
+
+func patience(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func (l *Lab) transport(t *testing.T, cfg rdma.Config) transport.Transport {
+	if cfg.Provider == nil {
+		cfg.Provider = l.Provider
+	}
+	tr := rdma.New(cfg)
+	t.Cleanup(func() { tr.Close() })
+	return tr
+}
+
+func listen(t *testing.T, tr transport.Transport, addr transport.Address) transport.Listener {
+	t.Helper()
+	ln, err := tr.Listen(t.Context(), addr)
+	check(t, err)
+	t.Cleanup(func() { ln.Close() })
+	return ln
+}
+
+// A pair is a client on adapter 0 and a listener on adapter 1.
+type pair struct {
+	client transport.Transport
+	ln     transport.Listener
+	target transport.Address
+}
+
+func (l *Lab) pair(t *testing.T, cfg rdma.Config) pair {
+	ln := listen(t, l.transport(t, cfg), l.Addr(1))
+	return pair{l.transport(t, cfg), ln, l.Across(1, ln.Addr().Port)}
+}
+
+// connect returns both ends of a connection on which the dialler has spoken.
+func (p pair) connect(t *testing.T) (dialler, acceptor end) {
+	t.Helper()
+	dialled, err := p.client.Dial(patience(t), p.target, nil)
+	check(t, err)
+	t.Cleanup(func() { dialled.Close() })
+	accepted, err := p.ln.Accept()
+	check(t, err)
+	t.Cleanup(func() { accepted.Close() })
+	dialler, acceptor = newEnd(dialled), newEnd(accepted)
+	check(t, exchange(dialler, acceptor, 1))
+	return dialler, acceptor
+}
+
+// An end adds blocking calls to a handle.
+type end struct {
+	transport.Handle
+	transport.Placer
+}
+
+func newEnd(h transport.Handle) end { return end{h, h.(transport.Placer)} }
+
+func (e end) send(pieces ...transport.Piece) error {
+	for len(pieces) > 0 {
+		n, err := e.Write(pieces)
+		if err == nil && n == 0 {
+			err = e.WaitWrite()
+		}
+		if err != nil {
+			return err
+		}
+		for len(pieces) > 0 && n >= len(pieces[0].Bytes) {
+			n, pieces = n-len(pieces[0].Bytes), pieces[1:]
+		}
+		if n > 0 {
+			pieces[0].Bytes = pieces[0].Bytes[n:]
+			pieces[0].Target.Addr += uint64(n)
+		}
+	}
+	return nil
+}
+
+func (e end) write(p []byte) error { return e.send(transport.Piece{Bytes: p}) }
+
+func (e end) expect(want []byte) error {
+	got := make([]byte, len(want))
+	for rest := got; len(rest) > 0; {
+		n, err := e.Read(rest[:len(rest)/3], rest[len(rest)/3:])
+		if err == nil && n == 0 {
+			err = e.WaitRead()
+		}
+		if err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	if !bytes.Equal(got, want) {
+		return errors.New("the stream was damaged")
+	}
+	return nil
+}
+
+// failure reads until the handle fails.
+func (e end) failure() error {
+	buf := make([]byte, 64<<10)
+	for {
+		n, err := e.Read(nil, buf)
+		if err == nil && n == 0 {
+			err = e.WaitRead()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// fill writes until there is no room.
+func (e end) fill(p []byte) (total int, err error) {
+	for n := 1; n > 0 && err == nil; total += n {
+		n, err = e.Write([]transport.Piece{{Bytes: p[total:]}})
+	}
+	return total, err
+}
+
+// revoke waits for the end of a grant.
+func (e end) revoke(target transport.Target) {
+	done := make(chan struct{})
+	if e.Revoke(target, func() { close(done) }) {
+		<-done
+	}
+}
+
+func noise(n int) []byte {
+	p := make([]byte, n)
+	_, _ = io.ReadFull(rand.NewChaCha8([32]byte{byte(n), byte(n >> 8), byte(rand.Int())}), p)
+	return p
+}
+
+// together runs the functions at once and joins their errors.
+func together(functions ...func() error) (err error) {
+	results := make(chan error)
+	for _, f := range functions {
+		go func() { results <- f() }()
+	}
+	for range functions {
+		err = errors.Join(err, <-results)
+	}
+	return err
+}
+
+// exchange moves n bytes one way. A failure closes both ends, so that neither waits for ever.
+func exchange(from, to end, n int) error {
+	p := noise(n)
+	guard := func(err error) error {
+		if err != nil {
+			from.Close()
+			to.Close()
+		}
+		return err
+	}
+	return together(func() error { return guard(from.write(p)) }, func() error { return guard(to.expect(p)) })
+}
+
+// newPool returns a pool that must get all its buffers back.
+func newPool(t *testing.T) *mempool.Pool {
+	pool := must(mempool.New(mempool.Config{}))
+	t.Cleanup(func() {
+		if n := pool.Stats().Buffers; n != 0 {
+			t.Errorf("%d pool buffers are still held", n)
+		}
+		pool.Close()
+	})
+	return pool
+}
+
+var errNoGrant = errors.New("no grant")
+
+// place moves a payload of n bytes as the layers above would.
+func place(pool *mempool.Pool, from, to end, n int) error {
+	source, sink := must(pool.TryGet(n)), must(pool.TryGet(n))
+	defer source.Release()
+	defer sink.Release()
+	copy(source.Bytes(), noise(n))
+	target, ok := to.Grant(sink, sink.Bytes())
+	if !ok || !from.CanPlace(source) {
+		return errNoGrant
+	}
+	if err := exchange(to, from, 1); err != nil {
+		return err
+	}
+	if err := from.send(transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target}); err != nil {
+		return err
+	}
+	if err := exchange(from, to, 1); err != nil {
+		return err
+	}
+	if !bytes.Equal(source.Bytes(), sink.Bytes()) {
+		return fmt.Errorf("a payload of %d bytes was damaged", n)
+	}
+	revoked := make(chan struct{})
+	if !to.Revoke(target, func() { close(revoked) }) {
+		return nil
+	}
+	failed := make(chan error, 1)
+	for {
+		// A failed handle answers only when it is closed.
+		if _, err := to.Write(nil); err != nil && len(failed) == 0 {
+			failed <- err
+			to.Close()
+		}
+		select {
+		case <-revoked:
+			close(failed)
+			return <-failed
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package rdmalab
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/mempool"
+)
+
+// Both sides flood from the smallest window, in writes of every size.
+func streamsBothWays(t *testing.T, lab *Lab) {
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	stream := noise(2 << 20)
+	write := func(e end, seed uint64) error {
+		random := rand.New(rand.NewPCG(seed, 0))
+		for rest := stream; len(rest) > 0; {
+			var pieces []transport.Piece
+			for range 1 + random.IntN(4) {
+				n := min(len(rest), random.IntN(1<<random.IntN(17)))
+				pieces, rest = append(pieces, transport.Piece{Bytes: rest[:n]}), rest[n:]
+			}
+			if err := e.send(pieces...); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	check(t, together(
+		func() error { return write(a, 1) }, func() error { return b.expect(stream) },
+		func() error { return write(b, 2) }, func() error { return a.expect(stream) }))
+}
+
+func closeDeliversWrittenBytes(t *testing.T, lab *Lab) {
+	a, b := lab.pair(t, rdma.Config{Linger: patient}).connect(t)
+	stream := noise(1 << 20)
+	n, err := a.fill(stream)
+	check(t, err)
+	a.Close()
+	if _, err := a.Write([]transport.Piece{{Bytes: stream}}); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("Write after Close: %v", err)
+	}
+	check(t, b.expect(stream[:n]))
+	if err := b.failure(); n == 0 || !errors.Is(err, io.EOF) {
+		t.Errorf("after %d bytes: %v, want EOF", n, err)
+	}
+}
+
+// The model fails the test at any receiver-not-ready; Soft-RoCE counts them.
+func slowReaderStopsWriterWithoutRNR(t *testing.T, lab *Lab) {
+	notReady := func() string {
+		if lab.Model != nil {
+			return ""
+		}
+		return Shell(t, "cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/*rnr*")
+	}
+	before := notReady()
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	stream := noise(10 * 32 * 8 << 10) // ten times the deepest receive queue
+	n, err := a.fill(stream)
+	if err != nil || n > len(stream)/10 {
+		t.Fatalf("%d bytes were taken with nobody reading: %v", n, err)
+	}
+	check(t, together(func() error { return a.write(stream[n:]) }, func() error { return b.expect(stream) }))
+	if after := notReady(); after != before {
+		t.Errorf("receiver-not-ready counters went from %v to %v", strings.Fields(before), strings.Fields(after))
+	}
+}
+
+func needWindows(t *testing.T, lab *Lab, pool *mempool.Pool, a, b end) {
+	if !lab.Windows {
+		if err := place(pool, a, b, 1); !errors.Is(err, errNoGrant) {
+			t.Fatalf("a device without windows gave a grant: %v", err)
+		}
+		t.Skip("the device has no windows, and rightly grants nothing")
+	}
+}
+
+func placesPayloads(t *testing.T, lab *Lab) {
+	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	needWindows(t, lab, pool, a, b)
+	for _, n := range []int{1, 4097, 1 << 20, 5<<20 + 1} {
+		check(t, place(pool, a, b, n))
+		check(t, place(pool, b, a, n))
+	}
+	before := lab.Counts()
+	for range 300 { // more than a window has keys
+		check(t, place(pool, a, b, 4097))
+	}
+	if now := lab.Counts(); now.SentBytes-before.SentBytes > 300*64 || now.WrittenBytes-before.WrittenBytes != 300*4097 {
+		t.Errorf("payloads were copied: from %+v to %+v", before, now)
+	}
+	wrapped := mempool.Wrap(make([]byte, 64), nil)
+	defer wrapped.Release()
+	if _, ok := b.Grant(wrapped, wrapped.Bytes()); ok || a.CanPlace(wrapped) || a.CanPlace(nil) {
+		t.Error("memory of the Go heap was offered to the device")
+	}
+}
+
+// Nobody reads or writes after the one payload.
+func loneWriteIsReleased(t *testing.T, lab *Lab) {
+	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	needWindows(t, lab, pool, a, b)
+	source, sink := must(pool.TryGet(4096)), must(pool.TryGet(4096))
+	target, _ := b.Grant(sink, sink.Bytes())
+	sink.Release()
+	check(t, exchange(b, a, 1))
+	check(t, a.send(transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target}))
+	source.Release()
+	Eventually(t, "only the granted buffer is held", func() bool { return pool.Stats().Buffers == 1 })
+}
+
+// A grant that a dead path keeps from being revoked is answered by Close, and only then.
+func deadPathEndsRevocation(t *testing.T, lab *Lab) {
+	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	needWindows(t, lab, pool, a, b)
+	source, sink := must(pool.TryGet(4096)), must(pool.TryGet(4096))
+	defer source.Release()
+	defer sink.Release()
+	target, _ := b.Grant(sink, sink.Bytes())
+	check(t, exchange(b, a, 1))
+
+	lab.SetLoss(1, true)
+	check(t, b.write([]byte{1}))
+	canary, revoked := noise(4096), make(chan struct{})
+	if !b.Revoke(target, func() { copy(sink.Bytes(), canary); close(revoked) }) {
+		t.Fatal("Revoke claims to be done without the device")
+	}
+	wantError(t, b.failure(), "transport retry counter exceeded")
+	b.Close()
+	select {
+	case <-revoked:
+	default:
+		t.Fatal("Close left a revocation unanswered")
+	}
+	lab.SetLoss(1, false)
+	_ = a.send(transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target})
+	_ = a.failure()
+	if !bytes.Equal(sink.Bytes(), canary) {
+		t.Error("the peer wrote after the revocation")
+	}
+}
