@@ -176,6 +176,8 @@ func (ch *channel) receiveDetach(f wire.Frame) error {
 	} else {
 		n.send(ch.id, wire.TypeDetach, 0, wire.Marshal(wire.Farewell{}))
 	}
+	// A link to a listener that has closed must not hide one that takes its place.
+	n.retired = n.retired || n.serve == nil && farewell.Code == wire.CodeClosing
 	ch.revoke()
 	n.drop(ch)
 	n.mu.Unlock()

@@ -44,6 +44,7 @@ type nexus struct {
 	roundTrip  time.Duration
 	cause      error
 	channels   map[uint32]*channel
+	retired    bool // it takes no new session
 	lastID     uint32
 	peak       int // the most channels at once
 	closing    int // channels whose farewell is unanswered
@@ -136,7 +137,7 @@ func (n *nexus) sortedChannels() []*channel {
 func (n *nexus) open(stream core.Stream) *channel {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.state == Closed || n.lastID == 1<<32-1 || len(n.channels) >= n.cfg.MaxChannels {
+	if n.state == Closed || n.retired || n.lastID == 1<<32-1 || len(n.channels) >= n.cfg.MaxChannels {
 		return nil
 	}
 	n.lastID++
@@ -165,7 +166,7 @@ func (n *nexus) drop(ch *channel) {
 	n.log.Trace("nexus reference dropped", zap.Uint32("connection", ch.id), zap.Int("references", len(n.channels)))
 	switch {
 	case len(n.channels) > 0:
-	case n.state < Up || n.key.Own:
+	case n.state < Up || n.key.Own || n.retired:
 		n.fail(errIdle)
 	default:
 		n.idle()

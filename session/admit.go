@@ -87,7 +87,7 @@ func (s *machine) admit(lane int) {
 		}
 		if throttle != nil && in.throttle == nil {
 			w := s.waitsOf(l)
-			if w.throttle = throttle.Budget; !w.throttle.Request(&w.forThrottle, int64(in.size)) {
+			if w.throttle = &throttle.Budget; !w.throttle.Request(&w.forThrottle, int64(in.size)) {
 				return
 			}
 			in.throttle, in.extras, w.throttle = w.throttle, true, nil
@@ -106,7 +106,7 @@ func (s *machine) admitLarge(lane int, in *incoming, throttle *core.Throttle) bo
 			return true
 		}
 	} else if reserve = nil; throttle != nil {
-		reserve = throttle.Reserve
+		reserve = &throttle.Reserve
 	}
 	if in.throttle == nil && !in.counted {
 		if l.large.MaxBytes = s.cfg.MaxHeld; !l.large.Admits(int64(in.size)) {

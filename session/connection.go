@@ -121,7 +121,7 @@ func (c *connection) Lost(cause error, farewell *wire.Farewell) {
 	case farewell != nil && c.state != TimeWait && s.heed(c, farewell):
 	case c.state >= Online:
 		_ = c.fire(eventGone, cause) // valid in every open state
-	case farewell == nil && s.retryStale(c):
+	case (farewell == nil || farewell.Code == wire.CodeClosing) && s.retryStale(c):
 	default:
 		s.lose(c, cause)
 	}

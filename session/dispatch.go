@@ -249,6 +249,8 @@ func (s *machine) summon() {
 	}
 }
 
+func (s *machine) Job() func() { return s.workLater }
+
 // Work calls for the next worker before each handler, in case that one blocks. So quick
 // handlers share one or two goroutines, and slow ones get one each. A worker that is
 // alone leaves that to the driver, and keeps summoned set until it is done.

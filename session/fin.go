@@ -167,7 +167,11 @@ func (s *machine) Close(reason string) {
 		_ = s.conn.fire(eventClose, nil) // valid in every state of a bound connection
 		s.settle(true)
 	case !s.established && s.quiet():
-		s.end(s.refusal, wire.Farewell{Code: wire.CodeClosing, Reason: s.closeReason}, true)
+		farewell := wire.Farewell{Code: wire.CodeReset, Reason: s.closeReason}
+		if s.dial == nil {
+			farewell.Code = wire.CodeClosing // the dialler may find a successor
+		}
+		s.end(s.refusal, farewell, true)
 	default:
 		s.schedule()
 	}

@@ -223,7 +223,7 @@ func (s *machine) pathLost(p *path, cause error) {
 	}
 }
 
-// retryStale dials again at once if c failed only because its cached link had died.
+// retryStale dials again at once if c failed only because its cached link, or the listener behind it, had died.
 func (s *machine) retryStale(c *connection) bool {
 	if c.path == nil || !c.ch.Reused() || c.path.retried {
 		return false

@@ -75,7 +75,11 @@ type Turn struct {
 }
 
 // A Worker runs handlers until none is left to start.
-type Worker interface{ Work(alone bool) }
+type Worker interface {
+	Work(alone bool)
+	// Job returns a function that calls Work(false), without allocating one.
+	Job() func()
+}
 
 // A Channel carries one connection of a session over a nexus. Its methods are safe
 // under the session's lock, except for those of Port.

@@ -73,15 +73,10 @@ type Options struct {
 
 // A Throttle bounds the requests that any number of sessions hold.
 type Throttle struct {
-	Budget *budget.Budget
+	Budget budget.Budget
 	// Reserve admits one large message at a time from outside an exhausted pool, so that
-	// what one kind of peer holds cannot stop another.
-	Reserve *budget.Budget
-}
-
-// NewThrottle returns a throttle. A limit of zero is no limit.
-func NewThrottle(messages, bytes int64) *Throttle {
-	return &Throttle{Budget: budget.New(messages, bytes), Reserve: budget.New(1, 0)}
+	// what one kind of peer holds cannot stop another. Its limit is a count of one.
+	Reserve budget.Budget
 }
 
 // ThrottleBudget returns the budget of an *xio.Throttle, for wires that do not run on xio.

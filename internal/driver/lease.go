@@ -1,0 +1,154 @@
+package driver
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goxio/goxio/internal/core"
+)
+
+// Waking another goroutine costs more than a whole round trip on a fast link. Two things
+// avoid it, and in both the reader's role lies free for a moment: the loop runs quick
+// handlers itself, and it stands down while one caller after another polls for its own
+// reply. A watchdog starts a new loop if the role stays free.
+const (
+	watchdogPeriod = time.Millisecond
+	// Handlers that take longer than quickWork for one read get workers, for the next slowFor.
+	quickWork = 200 * time.Microsecond
+	slowFor   = 100 * time.Millisecond
+	// loneCalls is how many calls in a row, one at a time, make the loop stand down.
+	loneCalls = 8
+)
+
+type lease struct {
+	lone atomic.Int32
+
+	mu        sync.Mutex // a leaf
+	watchdog  *time.Timer
+	watching  bool
+	leases    uint64 // times that the role was set free
+	seen      uint64 // leases, at the last check
+	work      core.Worker
+	workLease uint64
+	slowUntil core.Time
+}
+
+// rouse starts the loop if the role is free.
+func (p *port) rouse() bool {
+	if p.reading.Load() || !p.reading.CompareAndSwap(false, true) {
+		return false
+	}
+	p.host.Go(p.loopLater)
+	return true
+}
+
+// freeReader is called under mu.
+func (p *port) freeReader() {
+	if p.leases++; !p.watching {
+		p.watching, p.seen = true, p.leases
+		if p.watchdog == nil {
+			p.watchdog = time.AfterFunc(watchdogPeriod, p.check)
+		} else {
+			p.watchdog.Reset(watchdogPeriod)
+		}
+	}
+	p.reading.Store(false)
+}
+
+func (p *port) check() {
+	p.mu.Lock()
+	var stuck core.Worker
+	if p.work != nil && p.workLease <= p.seen {
+		stuck, p.work = p.work, nil
+		p.slowUntil = p.host.Now() + 10*slowFor
+	}
+	if p.watching = p.leases != p.seen; p.watching {
+		p.seen = p.leases
+		p.watchdog.Reset(watchdogPeriod)
+	} else {
+		p.rouse()
+	}
+	p.mu.Unlock()
+	if stuck != nil {
+		stuck.Work(false)
+	}
+}
+
+// runHandlers reports whether this goroutine is still the loop afterwards.
+func (p *port) runHandlers(work core.Worker) bool {
+	start := p.host.Now()
+	p.mu.Lock()
+	if p.spinLimit <= 0 || start < p.slowUntil || p.work != nil {
+		p.mu.Unlock()
+		p.stopSpinning()
+		p.skips = max(p.skips, 1) // the worker needs this core
+		p.host.Go(work.Job())
+		return true
+	}
+	p.freeReader()
+	mine := p.leases
+	p.work, p.workLease = work, mine
+	p.mu.Unlock()
+
+	work.Work(true)
+
+	end := p.host.Now()
+	p.mu.Lock()
+	if p.workLease == mine {
+		p.work = nil
+	}
+	if end-start > quickWork {
+		p.slowUntil = max(p.slowUntil, end+min(end-start, time.Millisecond)*(slowFor/time.Millisecond))
+	}
+	p.mu.Unlock()
+	if !p.reading.CompareAndSwap(false, true) {
+		return false
+	}
+	p.attend()
+	return true
+}
+
+// standDown frees the role if the last read did nothing but answer one of a row of lone calls.
+func (p *port) standDown() bool {
+	if p.turn.Woken != 1 || p.turn.Messages != 1 || !p.spinning {
+		if p.lone.Load() != 0 {
+			p.lone.Store(0)
+		}
+		return false
+	}
+	if p.lone.Load() < loneCalls {
+		return false
+	}
+	p.endLease()
+	return true
+}
+
+func (p *port) endLease() {
+	p.leave()
+	p.mu.Lock()
+	p.freeReader()
+	p.mu.Unlock()
+}
+
+func (p *port) Await(done chan struct{}) {
+	if p.reading.Load() || !p.reading.CompareAndSwap(false, true) {
+		p.lone.Add(1)
+		p.flush()
+		return
+	}
+	p.attend()
+	p.flush()
+	for len(done) == 0 {
+		got, _ := p.spin(false, done)
+		if got && p.turn.Work != nil {
+			p.host.Go(p.turn.Work.Job())
+		}
+		if !got && len(done) == 0 || got && p.turn.Messages > p.turn.Woken {
+			p.lone.Store(0)
+			p.host.Go(p.loopLater)
+			return
+		}
+	}
+	p.endLease()
+}

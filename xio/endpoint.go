@@ -1,0 +1,214 @@
+package xio
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/driver"
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/internal/transport/shm"
+	"github.com/goxio/goxio/internal/transport/stream"
+	"github.com/goxio/goxio/internal/transport/tcp"
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/nexus"
+	"github.com/goxio/goxio/session"
+)
+
+// chunkSize is the most of one message that goes out before others get a turn.
+const chunkSize = 256 << 10
+
+var errEndpointClosed = fmt.Errorf("%w: the endpoint is shutting down", ErrClosed)
+
+// An Endpoint listens, dials, and owns the links and memory that its sessions share.
+type Endpoint struct {
+	cfg      Config
+	ownsPool bool
+	id       uint64
+	log      *trace.Log
+	host     *driver.Host
+	links    core.Links
+	table    core.Sessions
+	watch    watchTable
+	waiters  sync.Pool
+	teardown func() error
+
+	mu        sync.Mutex // a leaf, but for starting to serve a listener
+	sessions  map[*Session]struct{}
+	listeners map[*Listener]struct{}
+	closing   bool
+}
+
+// New returns an endpoint. It opens no socket and no device until it listens or dials.
+func New(cfg Config) (*Endpoint, error) {
+	log, err := trace.New(cfg.Logger)
+	if err != nil {
+		return nil, fmt.Errorf("xio: %w", err)
+	}
+	e := &Endpoint{ownsPool: cfg.Pool == nil, sessions: map[*Session]struct{}{}, listeners: map[*Listener]struct{}{}}
+	if e.ownsPool {
+		if cfg.Pool, err = mempool.New(mempool.Config{}); err != nil {
+			return nil, err
+		}
+	}
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
+	transports := map[string]transport.Transport{}
+	e.cfg, e.teardown = cfg, sync.OnceValue(e.close)
+	e.host = driver.New(driver.Config{Pool: cfg.Pool, Transports: transports, Poll: cfg.Poll})
+	e.id = e.host.Random()
+	if e.log = log.With(trace.ID("endpoint", e.id)); cfg.Name != "" {
+		e.log = e.log.With(zap.String("name", cfg.Name))
+	}
+	e.addTransports(transports)
+	e.links = nexus.NewCache(core.LinkConfig{
+		Host: e.host, Log: e.log, Incarnation: e.id, Machine: driver.Machine(), Checksums: !cfg.NoCRC, MaxBody: maxSmall,
+		MaxChannels: cfg.MaxSessionsPerLink, MaxLinks: cfg.MaxConnections, MaxHandshakes: cfg.MaxHandshakes,
+		HandshakeTimeout: cfg.HandshakeTimeout, PeerTimeout: cfg.PeerTimeout, Linger: cfg.Linger,
+	})
+	e.table = session.NewTable(core.SessionConfig{
+		Host: e.host, Log: e.log, Links: e.links, Pool: cfg.Pool,
+		MaxMessage: cfg.MaxMessageSize, Window: cfg.Window, MaxWindow: cfg.MaxWindow, WindowMemory: cfg.WindowMemory,
+		MaxHeld: cfg.MaxHeldBytes, SendQueue: defaultSendQueue, SendQueueBytes: cfg.SendQueueBytes, ChunkSize: chunkSize,
+		MaxCalls: cfg.MaxCalls, MaxHandlers: cfg.MaxHandlers,
+		HandshakeTimeout: cfg.HandshakeTimeout, GrantTimeout: cfg.PeerTimeout + cfg.HandshakeTimeout, CloseTimeout: cfg.CloseTimeout,
+		ResumeWindow: cfg.ResumeWindow, FailFastAfter: cfg.FailFastAfter, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff,
+	})
+	e.log.Trace("pool created", zap.String("allocator", "mmap"), zap.Int64("limit", cfg.Pool.Limit()), zap.Bool("shared", !e.ownsPool))
+	return e, nil
+}
+
+func (e *Endpoint) addTransports(all map[string]transport.Transport) {
+	all[transport.TCP] = tcp.New()
+	all[transport.SHM] = shm.New(shm.Config{Log: e.log, Admit: e.cfg.AdmitUser, HandshakeTimeout: e.cfg.HandshakeTimeout})
+	all[transport.RDMA] = rdma.New(rdma.Config{Log: e.log, MaxPinned: e.cfg.MaxPinnedMemory})
+	switch network := e.cfg.Network.(type) {
+	case nil:
+	case driver.Override:
+		network(all, e.log)
+	default:
+		all[transport.TCP] = stream.New(transport.TCP, network.DialContext, network.Listen)
+	}
+}
+
+// ID returns the endpoint's incarnation: a random number, by which peers tell a restart
+// from a link fault, and which its log lines have in the field "endpoint".
+func (e *Endpoint) ID() uint64 { return e.id }
+
+// Pool returns the pool that holds the endpoint's large messages.
+func (e *Endpoint) Pool() *mempool.Pool { return e.cfg.Pool }
+
+// A Snapshot is a copy of an endpoint's state.
+type Snapshot struct {
+	Listening []string
+	Nexuses   []nexus.Snapshot
+	Sessions  []session.Snapshot
+	Pool      mempool.Stats
+}
+
+// Snapshot returns the state of every listener, link and session. It waits for no handler and no peer.
+func (e *Endpoint) Snapshot() Snapshot {
+	snapshot := Snapshot{Nexuses: nexus.Inspect(e.links), Pool: e.cfg.Pool.Stats()}
+	sessions, listeners := e.members(false)
+	for _, l := range listeners {
+		snapshot.Listening = append(snapshot.Listening, l.uris...)
+	}
+	for _, s := range sessions {
+		snapshot.Sessions = append(snapshot.Sessions, s.Snapshot())
+	}
+	slices.Sort(snapshot.Listening)
+	slices.SortFunc(snapshot.Sessions, func(a, b session.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
+	return snapshot
+}
+
+// Shutdown admits no new session, closes every session as Session.Close does, and then
+// closes the endpoint. It returns the first loss. When ctx ends, it aborts the rest.
+func (e *Endpoint) Shutdown(ctx context.Context) (err error) {
+	sessions, _ := e.members(true)
+	for _, s := range sessions {
+		s.core.Close("the endpoint is shutting down")
+	}
+	for _, s := range sessions {
+		err = cmp.Or(err, s.awaitEnd(ctx))
+	}
+	return cmp.Or(err, e.teardown())
+}
+
+// Close aborts every session, and closes every listener and link.
+func (e *Endpoint) Close() error { return e.teardown() }
+
+func (e *Endpoint) close() error {
+	sessions, listeners := e.members(true)
+	// Peers that redial at once are then refused, and do not reach a closing endpoint.
+	for _, l := range listeners {
+		_ = l.Close() // nothing more can be done for it
+	}
+	for _, s := range sessions {
+		s.Abort(errEndpointClosed)
+	}
+	e.links.Close(errEndpointClosed)
+	err := e.host.Close()
+	e.watch.close()
+	if e.ownsPool {
+		err = cmp.Or(err, e.cfg.Pool.Close())
+	}
+	return err
+}
+
+func (e *Endpoint) members(closing bool) ([]*Session, []*Listener) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closing = e.closing || closing
+	return slices.Collect(maps.Keys(e.sessions)), slices.Collect(maps.Keys(e.listeners))
+}
+
+func (e *Endpoint) remember(s *Session) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closing {
+		return errEndpointClosed
+	}
+	e.sessions[s] = struct{}{}
+	return nil
+}
+
+func (e *Endpoint) forget(s *Session) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.sessions, s)
+}
+
+func (e *Endpoint) waiter() *core.Waiter {
+	if w, ok := e.waiters.Get().(*core.Waiter); ok {
+		return w
+	}
+	return &core.Waiter{Done: make(chan struct{}, 1)}
+}
+
+func (e *Endpoint) recycle(w *core.Waiter) {
+	w.Reply, w.Err, w.Port = nil, nil, nil
+	e.waiters.Put(w)
+}
+
+func parseAddresses(uris []string) ([]transport.Address, error) {
+	if len(uris) == 0 {
+		return nil, fmt.Errorf("xio: %w: none was given", ErrBadAddress)
+	}
+	addrs := make([]transport.Address, len(uris))
+	for i, uri := range uris {
+		var err error
+		if addrs[i], err = transport.ParseAddress(uri); err != nil {
+			return nil, fmt.Errorf("xio: %w", err)
+		}
+	}
+	return addrs, nil
+}

@@ -1,0 +1,133 @@
+package xio
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/session"
+)
+
+// An EventKind is the condition that a session is in after an Event.
+type EventKind uint8
+
+// The kinds. The last two are final.
+const (
+	// EventConnecting is a session that has not yet reached its peer. Only Watch reports it.
+	EventConnecting EventKind = iota
+	// EventUp follows setup, and each resume or move to another path.
+	EventUp
+	// EventDown follows a link fault, and each new reason why a dial fails.
+	EventDown
+	// EventClosed is the end of the session, orderly or not.
+	EventClosed
+	// EventRestarted is the end of a session whose peer restarted.
+	EventRestarted
+)
+
+func (k EventKind) String() string {
+	if names := [...]string{"connecting", "up", "down", "closed", "restarted"}; int(k) < len(names) {
+		return names[k]
+	}
+	return fmt.Sprintf("EventKind(%d)", uint8(k))
+}
+
+// An Event is a change in a session's condition.
+type Event struct {
+	Kind    EventKind
+	Session *Session
+	// Path is the URI in use, or last used.
+	Path string
+	// Paths are all the ways to the peer, as they stand when the event is delivered.
+	Paths []session.Path
+	// Err is why the session is down, or has ended.
+	Err error
+	// Generation orders all events of an endpoint.
+	Generation uint64
+}
+
+func (e *Event) final() bool { return e.Kind >= EventClosed }
+
+// maxQueuedEvents bounds the events that wait for a slow callback. The first and the newest are kept.
+const maxQueuedEvents = 64
+
+type eventQueue struct {
+	queued   []Event
+	attached bool // the session has its handler
+	running  bool
+}
+
+func (o *owner) Changed(change core.Change) {
+	s := (*Session)(o)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	event := Event{Session: s, Path: change.Path, Err: change.Err}
+	switch change.Kind {
+	case core.ChangeSettled:
+		close(s.settled)
+		return
+	case core.ChangePaths:
+		s.endpoint.watch.touch(s.status)
+		return
+	case core.ChangeDown:
+		event.Kind = EventDown
+	case core.ChangeUp:
+		if event.Kind = EventUp; !s.wasUp {
+			s.wasUp = true
+			close(s.up)
+		}
+	case core.ChangeEnded:
+		if event.Kind = EventClosed; errors.Is(change.Err, ErrPeerRestarted) {
+			event.Kind = EventRestarted
+		}
+		s.loss, s.orderly = change.Loss, change.Orderly
+		defer s.end(change.Err)
+		s.endpoint.forget(s)
+	}
+	// A stranger whose setup fails was never a peer.
+	if s.status != nil || event.Kind == EventUp {
+		s.status = s.endpoint.watch.publish(s.status, &event)
+	}
+	if q := &s.events; !q.attached || s.handler.Event != nil {
+		if len(q.queued) == maxQueuedEvents {
+			q.queued = slices.Delete(q.queued, 1, 3)
+		}
+		q.queued = append(q.queued, event)
+		s.startEvents()
+	}
+}
+
+// attach gives the session its handler, which hears of all that has happened so far.
+func (s *Session) attach(h Handler) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.handler, s.events.attached = h, true
+	s.startEvents()
+}
+
+func (s *Session) startEvents() {
+	if q := &s.events; q.attached && !q.running && len(q.queued) > 0 && s.handler.Event != nil {
+		q.running = true
+		s.endpoint.host.Go(s.deliverEvents)
+	}
+}
+
+func (s *Session) deliverEvents() {
+	for {
+		s.mu.Lock()
+		q := &s.events
+		if q.running = len(q.queued) > 0; !q.running {
+			s.mu.Unlock()
+			return
+		}
+		event := q.queued[0]
+		q.queued = slices.Delete(q.queued, 0, 1)
+		s.mu.Unlock()
+
+		event.Paths = s.Snapshot().Paths
+		if s.handler.Event(event); event.Kind == EventUp {
+			s.core.Admit()
+		}
+	}
+}

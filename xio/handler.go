@@ -1,0 +1,127 @@
+package xio
+
+import (
+	"cmp"
+	"fmt"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+)
+
+const defaultSendQueue = 1024
+
+// A Handler is the application's side of a session. The zero Handler fails every request.
+type Handler struct {
+	// Message gets each request, in order. Calls overlap, up to Config.MaxHandlers; while a
+	// one-way message is handled, nothing after it starts.
+	Message func(*Request)
+	// Inline runs Message on the progress loop, one request at a time. It must not block.
+	Inline bool
+	// Place chooses where a request or reply of more than 16 KiB lands, and must not block.
+	// It gives up its reference to the buffer, which takes the segments end to end from its
+	// first byte. nil leaves the choice to the pool. After a link fault it may be asked again.
+	Place func(s *Session, header []byte, size int) *mempool.Buffer
+	// AlignData starts each message's last segment on a page boundary, as O_DIRECT needs.
+	AlignData bool
+	// Throttle, if set, admits requests. Replies pass it by.
+	Throttle *Throttle
+	// SendQueue is how many requests may wait for the peer's window before senders wait (1024).
+	SendQueue int
+	// Event gets the session's events in order, and may block. The first EventUp returns
+	// before any request starts, and there is always exactly one final event.
+	Event func(Event)
+}
+
+func (h *Handler) options() core.Options {
+	return core.Options{
+		Inline: h.Inline || h.Message == nil, Align: h.AlignData, Place: h.Place != nil, Hold: h.Event != nil,
+		Throttle: h.Throttle.unwrap(), SendQueue: cmp.Or(max(h.SendQueue, 0), defaultSendQueue),
+	}
+}
+
+// A Throttle bounds the requests that any number of sessions hold together, from their
+// admission to their last release. When it is full, senders stop as soon as their windows
+// are. A request larger than the byte limit is admitted alone.
+type Throttle struct{ core core.Throttle }
+
+// ThrottleUsage is a snapshot of a Throttle.
+type ThrottleUsage struct {
+	Messages, MaxMessages int64
+	Bytes, MaxBytes       int64
+	Waiting               int // sessions
+}
+
+// NewThrottle returns a throttle on messages and data bytes. Zero is no limit.
+func NewThrottle(messages, bytes int64) *Throttle {
+	t := new(Throttle)
+	t.SetLimits(messages, bytes)
+	return t
+}
+
+// SetLimits changes the limits. What is held stays held.
+func (t *Throttle) SetLimits(messages, bytes int64) {
+	t.core.Reserve.SetLimits(1, 0)
+	t.core.Budget.SetLimits(max(messages, 0), max(bytes, 0))
+}
+
+// Usage returns what is held now.
+func (t *Throttle) Usage() ThrottleUsage {
+	u := t.core.Budget.Usage()
+	return ThrottleUsage{Messages: u.Count, MaxMessages: u.MaxCount, Bytes: u.Bytes, MaxBytes: u.MaxBytes, Waiting: u.Waiting}
+}
+
+func (t *Throttle) unwrap() *core.Throttle {
+	if t == nil {
+		return nil
+	}
+	return &t.core
+}
+
+func init() {
+	core.ThrottleBudget = func(t any) *budget.Budget { return &t.(*Throttle).core.Budget }
+}
+
+// owner is a Session as the protocol logic sees it.
+type owner Session
+
+func (o *owner) Handle(in *core.Incoming) {
+	r := &(*Session)(o).viewOf(in).request
+	r.Header, r.Data = in.Header, in.Data
+	if o.handler.Message != nil {
+		o.handler.Message(r)
+	} else if in.Type != wire.TypeSend {
+		_ = in.Reply([]byte("the peer has no handler"), nil, true) // it fails only if nobody is left to tell
+	}
+}
+
+func (o *owner) Complete(callback any, in *core.Incoming, err error) {
+	onReply, isCall := callback.(func(*Reply, error))
+	switch {
+	case !isCall:
+		callback.(func(error))(err)
+	case in == nil:
+		onReply(nil, err)
+	default:
+		onReply((*Session)(o).replyOf(in), nil)
+	}
+}
+
+func (o *owner) Place(header []byte, size int) *mempool.Buffer {
+	b := o.handler.Place((*Session)(o), header, size)
+	if b != nil && b.Len() < size {
+		o.core.Log().Warn("landing ignored", zap.Error(fmt.Errorf("the buffer from Place has %d bytes, for a message of %d", b.Len(), size)))
+		b.Release()
+		return nil
+	}
+	return b
+}
+
+func (*owner) RemoteError(text string) error { return &RemoteError{Text: text} }
+
+func (*owner) RejectError(f *wire.Farewell) error {
+	return &RejectError{Code: f.Status, Reason: f.Reason, Data: f.Data}
+}

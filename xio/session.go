@@ -1,0 +1,113 @@
+package xio
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/session"
+)
+
+// A Session is an ordered, resumable stream of messages each way between two endpoints.
+type Session struct {
+	endpoint *Endpoint
+	core     core.Session
+	handler  Handler // fixed before the first message or event
+	greet    func(*core.Greeting)
+	features uint64
+
+	life        context.Context // its cause is why the session ended
+	end         context.CancelCauseFunc
+	up, settled chan struct{}
+
+	// mu is taken under the protocol logic's lock, and before the endpoint's.
+	mu       sync.Mutex
+	identity any
+	wasUp    bool
+	loss     error
+	orderly  bool
+	events   eventQueue
+	status   *status
+}
+
+// Peer describes the other end of a session.
+type Peer struct {
+	Data     []byte // its private data
+	Features uint64 // the application's, that both ends have
+	// Identity is what this end's Authenticator returned.
+	Identity any
+	// Incarnation is the ID of the peer's Endpoint.
+	Incarnation uint64
+	// Lossy says that the session ends at its first link fault.
+	Lossy bool
+}
+
+func (e *Endpoint) newSession(features uint64) *Session {
+	s := &Session{endpoint: e, features: features, up: make(chan struct{}), settled: make(chan struct{})}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	return s
+}
+
+// ID returns the number by which both ends' logs know the session.
+func (s *Session) ID() uint64 { return s.core.ID() }
+
+// Peer returns what setup told of the other end. Before that it is zero.
+func (s *Session) Peer() Peer {
+	p := s.core.Peer()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return Peer{Data: p.Terms.Data, Features: s.features & p.Terms.Features, Identity: s.identity, Incarnation: p.Incarnation, Lossy: p.Lossy}
+}
+
+// Snapshot returns the session's state, paths and queues, and what it is waiting for.
+func (s *Session) Snapshot() session.Snapshot { return session.Inspect(s.core) }
+
+// SetThrottle replaces Handler.Throttle, for requests not yet admitted.
+func (s *Session) SetThrottle(t *Throttle) { s.core.SetThrottle(t.unwrap()) }
+
+// Done is closed when the session has ended.
+func (s *Session) Done() <-chan struct{} { return s.life.Done() }
+
+// Err returns why the session ended, or nil. After an orderly close it matches ErrClosed.
+func (s *Session) Err() error { return context.Cause(s.life) }
+
+// Close takes no new requests at either end, lets those in flight finish, and ends the
+// session. It returns nil if the peer handled every request. When ctx ends, it aborts.
+// A handler that closes its own session must do so on another goroutine.
+func (s *Session) Close(ctx context.Context) error {
+	s.core.Close("session closed")
+	return s.awaitEnd(ctx)
+}
+
+func (s *Session) awaitEnd(ctx context.Context) error {
+	var forced error
+	select {
+	case <-s.Done():
+	case <-ctx.Done():
+		forced = fmt.Errorf("%w before it had drained: %w", ErrClosed, core.ContextError(ctx))
+		s.core.Abort(forced)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.loss == nil && forced != nil && !s.orderly {
+		return fmt.Errorf("xio: %w", forced)
+	}
+	return s.loss
+}
+
+// Abort ends the session at once, and tells the peer cause's text if the link is up.
+// Operations in flight fail with cause.
+func (s *Session) Abort(cause error) { s.core.Abort(cmp.Or(cause, ErrClosed)) }
+
+func (s *Session) setIdentity(identity any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.identity = identity
+}
+
+func (o *owner) Greet(g *core.Greeting) {
+	greet := o.greet
+	o.endpoint.host.Go(func() { greet(g) })
+}
