@@ -7,7 +7,7 @@ FUZZTIME ?= 10s
 
 # The steps of `make test` share two cores and one package database.
 .NOTPARALLEL:
-.PHONY: help test setup lint build cross test-host test-guest fuzz rdma-demo bench
+.PHONY: help test setup lint build cross test-host test-guest fuzz interop rdma-demo bench
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -46,6 +46,10 @@ test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
 
 fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
 	scripts/fuzz $(FUZZTIME) $(FUZZ)
+
+interop: ## the Ceph tests against releases 18 and 20 (needs root; fetches 1.6 GB once)
+	@scripts/setup ceph
+	scripts/interop
 
 rdma-demo: ## verified messenger calls over real queue pairs, in the Soft-RoCE guest
 	@scripts/setup rdma guest

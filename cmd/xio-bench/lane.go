@@ -1,0 +1,233 @@
+package main
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+
+	"github.com/goxio/goxio/xio"
+)
+
+// Reading the clock twice costs about as much as a whole small operation on shm, so when
+// those overlap only one in sampleEvery is timed. It is prime, to visit every place in a batch.
+const (
+	sampleEvery = 61
+	sampleBelow = 64 << 10
+)
+
+const maxLatency = time.Hour
+
+// A pass is one stretch of work by all lanes, from idle to idle.
+type pass struct {
+	epoch   time.Time
+	stop    atomic.Bool
+	running sync.WaitGroup
+
+	mu        sync.Mutex
+	latencies *hdrhistogram.Histogram
+	failure   error // the first
+}
+
+func newPass() *pass {
+	return &pass{latencies: hdrhistogram.New(1, int64(maxLatency), 3)}
+}
+
+func (p *pass) fail(err error) {
+	p.stop.Store(true)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.failure == nil {
+		p.failure = err
+	}
+}
+
+// A lane is an ordered sequence of operations on one session. During a pass it belongs to
+// its goroutine in the blocking style, and to the session's completions in the
+// asynchronous one, so it needs no lock. Others read only progress.
+type lane struct {
+	plan
+	id      uint32
+	channel channel
+	request *payload
+	slots   []slot
+
+	pass       *pass
+	quota      uint64 // operations left to start
+	unused     []slot // slots yet to join the pass
+	inFlight   int
+	untilTimed int
+	timeEvery  int
+	samples    []time.Duration // not yet in the pass's histogram
+
+	started, completed, errors, corrupt uint64
+	progress                            atomic.Uint64 // completed, a little late
+}
+
+// A slot carries one operation at a time.
+type slot struct {
+	lane    *lane
+	start   func() error
+	message xio.Message
+	stamp   stamp
+	timed   bool
+	began   time.Duration
+}
+
+func newLane(p plan, id int, ch channel, request *payload) *lane {
+	l := &lane{plan: p, id: uint32(id), channel: ch, request: request, timeEvery: 1}
+	if p.Depth > 1 && max(p.Size, p.ReplySize) < sampleBelow {
+		l.timeEvery = sampleEvery
+	}
+	l.samples = make([]time.Duration, 0, 256)
+	l.slots = make([]slot, int(p.Depth)/p.lanes())
+	for i := range l.slots {
+		s := &l.slots[i]
+		s.lane, s.message.Data = l, request.data(0)
+		if p.Style == styleAsync {
+			s.start = ch.starter(s, p.Op)
+		}
+	}
+	return l
+}
+
+// A schedule gives the times at which a lane's operations are due in an open loop.
+// The zero schedule is a closed loop.
+type schedule struct{ first, interval time.Duration }
+
+// run starts the lane on up to quota operations, and does not wait.
+func (l *lane) run(p *pass, quota uint64, due schedule) {
+	l.pass, l.quota, l.untilTimed = p, quota, 1
+	p.running.Add(1)
+	if l.Style == styleBlocking {
+		go l.block(&l.slots[0], due)
+		return
+	}
+	// The first completion starts the other slots: from then on, one goroutine at a time does.
+	l.unused = l.slots[1:]
+	if !l.slots[0].launch() {
+		l.finish()
+	}
+}
+
+func (l *lane) block(s *slot, due schedule) {
+	for at := due.first; ; at += due.interval {
+		if due.interval > 0 && l.quota > 0 {
+			l.pass.waitUntil(at)
+		}
+		if !s.prepare() {
+			break
+		}
+		if due.interval > 0 {
+			s.timed, s.began = true, at
+		}
+		s.account(l.channel.perform(s, l.Op))
+	}
+	l.finish()
+}
+
+// waitUntil spins through the last stretch, since a sleep may overrun by a millisecond.
+func (p *pass) waitUntil(at time.Duration) {
+	const overrun, stopCheck = 1200 * time.Microsecond, 50 * time.Millisecond
+	for left := at - time.Since(p.epoch); left > 0 && !p.stop.Load(); left = at - time.Since(p.epoch) {
+		if left > overrun {
+			time.Sleep(min(left-overrun, stopCheck))
+		} else {
+			runtime.Gosched()
+		}
+	}
+}
+
+// prepare gives s the lane's next operation, if there is one.
+func (s *slot) prepare() bool {
+	l := s.lane
+	if l.quota == 0 || l.pass.stop.Load() {
+		return false
+	}
+	if l.Verify {
+		s.stamp = stamp{l.id, l.started}
+		s.message = xio.Message{Header: s.stamp.append(s.message.Header[:0]), Data: l.request.data(s.stamp.window())}
+	}
+	l.quota--
+	l.started++
+	l.untilTimed--
+	if s.timed = l.untilTimed == 0; s.timed {
+		l.untilTimed, s.began = l.timeEvery, time.Since(l.pass.epoch)
+	}
+	return true
+}
+
+// launch starts the next operation on s, and reports whether a completion will follow.
+func (s *slot) launch() bool {
+	if !s.prepare() {
+		return false
+	}
+	s.lane.inFlight++
+	if err := s.start(); err != nil {
+		s.lane.inFlight--
+		s.account(err)
+		return false
+	}
+	return true
+}
+
+// complete ends an asynchronous operation and starts the next.
+func (s *slot) complete(err error) {
+	l := s.lane
+	l.inFlight--
+	s.account(err)
+	busy := s.launch()
+	for ; busy && len(l.unused) > 0; l.unused = l.unused[1:] {
+		l.unused[0].launch()
+	}
+	if l.inFlight == 0 {
+		l.finish()
+	}
+}
+
+// check looks at the reply to s's operation.
+func (s *slot) check(header []byte, data []xio.Segment) {
+	if s.lane.Verify {
+		s.verify(header, data)
+	}
+}
+
+func (s *slot) verify(header []byte, data []xio.Segment) {
+	if got, ok := parseStamp(header); !ok || got != s.stamp || !got.matches(data, s.lane.ReplySize) {
+		s.lane.corrupt++
+	}
+}
+
+func (s *slot) account(err error) {
+	l := s.lane
+	if err != nil {
+		l.errors++
+		l.pass.fail(err)
+		return
+	}
+	l.completed++
+	if s.timed {
+		l.samples = append(l.samples, time.Since(l.pass.epoch)-s.began)
+		l.progress.Store(l.completed)
+		if len(l.samples) == cap(l.samples) {
+			l.flushSamples()
+		}
+	}
+}
+
+func (l *lane) flushSamples() {
+	l.pass.mu.Lock()
+	defer l.pass.mu.Unlock()
+	for _, sample := range l.samples {
+		_ = l.pass.latencies.RecordValue(int64(min(sample, maxLatency))) // It is in range.
+	}
+	l.samples = l.samples[:0]
+}
+
+func (l *lane) finish() {
+	l.flushSamples()
+	l.progress.Store(l.completed)
+	l.pass.running.Done()
+}

@@ -1,0 +1,231 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/xio"
+)
+
+const (
+	defaultDuration = 3 * time.Second
+	defaultWarmup   = 150 * time.Millisecond
+)
+
+type runCommand struct {
+	Targets []string `arg:"" name:"target" help:"A URI, or tcp, shm, rdma or v2 for an own server process. Further URIs are failover paths."`
+
+	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2)."`
+	Op          string   `enum:"call,send,read,write" default:"call" placeholder:"call|send" help:"The operation (${default})."`
+	Style       *string  `enum:"async,blocking" placeholder:"async|blocking" help:"Completions with an inline handler, or one goroutine per slot with a default handler (async)."`
+	Size        sweep    `default:"64" placeholder:"SIZES" help:"Request size, such as 64, 4KiB or 1M; 64,4K and 64..1M sweep (${default})."`
+	ReplySize   byteSize `default:"64" placeholder:"SIZE" help:"Reply size (${default})."`
+	Depth       sweep    `default:"1" placeholder:"DEPTHS" help:"Operations in flight per session; 1,64 and 1..64 sweep (${default})."`
+	Connections int      `default:"1" placeholder:"N" help:"Sessions, each on a link of its own (${default})."`
+
+	Duration *time.Duration `xor:"length" placeholder:"DURATION" help:"How long to measure (3s)."`
+	Count    *uint64        `xor:"length" placeholder:"N" help:"How many operations to measure, over all sessions."`
+	Warmup   *time.Duration `placeholder:"DURATION" help:"How long to run unmeasured first (150ms; none with --count)."`
+	Repeat   int            `default:"1" placeholder:"N" help:"Measure N times; report the median and the spread."`
+	Rate     float64        `placeholder:"N" help:"Start N operations a second, and count latency from when each was due. Blocking style."`
+
+	Poll      *time.Duration `placeholder:"DURATION" help:"The spin limit on both ends, 0 for none (the library's default)."`
+	NoCRC     bool           `name:"no-crc" help:"Skip checksums."`
+	NoUpgrade bool           `help:"Use only the dialled addresses."`
+	ZeroCopy  bool           `help:"Send buffers taken from the session, unchanged."`
+	Verify    bool           `help:"Check every payload byte and sequence number, on both ends."`
+
+	format
+	diagnostics
+}
+
+func valueOr[T any](flag *T, fallback T) T {
+	if flag == nil {
+		return fallback
+	}
+	return *flag
+}
+
+func (c *runCommand) mode() (mode, error) {
+	m := mode{API: valueOr(c.API, apiXio), Style: valueOr(c.Style, styleAsync), Poll: valueOr(c.Poll, 0), NoCRC: c.NoCRC}
+	if c.Targets[0] == "v2" || slices.ContainsFunc(c.Targets, isV2) {
+		if m.API = valueOr(c.API, apiMessenger); m.API != apiMessenger {
+			return m, errors.New("only the messenger speaks v2: use --api messenger")
+		}
+	}
+	if c.Rate != 0 {
+		if m.Style = valueOr(c.Style, styleBlocking); m.Style != styleBlocking {
+			return m, errors.New("--rate needs --style blocking")
+		}
+	}
+	if m.Poll < 0 {
+		return m, errors.New("--poll must not be negative")
+	}
+	if c.Poll != nil && m.Poll == 0 {
+		m.Poll = xio.NoPoll
+	}
+	return m, nil
+}
+
+// workloads returns the points of the sweep, which share a mode.
+func (c *runCommand) workloads() ([]workload, error) {
+	m, err := c.mode()
+	switch {
+	case err != nil:
+		return nil, err
+	case c.Connections < 1 || c.Repeat < 1:
+		return nil, errors.New("--connections and --repeat must be at least 1")
+	case c.Rate != 0 && !(c.Rate >= 1 && c.Rate <= 1e9):
+		return nil, errors.New("--rate must be from 1 to 1e9")
+	case len(c.Targets) > 1 && slices.ContainsFunc(c.Targets, isOwn):
+		return nil, errors.New("an own server has one transport: for failover paths, give only URIs")
+	}
+	var points []workload
+	for _, size := range c.Size {
+		for _, depth := range c.Depth {
+			p := plan{mode: m, Op: c.Op, Size: size, ReplySize: int64(c.ReplySize), Depth: depth, ZeroCopy: c.ZeroCopy, Verify: c.Verify}
+			if p.Op == opSend {
+				p.ReplySize = 0
+			}
+			if err := p.validate(maxSize); err != nil {
+				return nil, err
+			}
+			points = append(points, workload{p, c.Connections, c.Rate})
+		}
+	}
+	return points, checkURIs(c.Targets)
+}
+
+func (c *runCommand) span() (span, error) {
+	s := span{count: valueOr(c.Count, 0), duration: valueOr(c.Duration, defaultDuration), warmup: valueOr(c.Warmup, defaultWarmup)}
+	if c.Count != nil {
+		s.warmup = valueOr(c.Warmup, 0)
+	}
+	if s.duration <= 0 || s.warmup < 0 || c.Count != nil && s.count == 0 {
+		return s, errors.New("--duration and --count must be positive, and --warmup not negative")
+	}
+	return s, nil
+}
+
+func (c *runCommand) Run(ctx context.Context, con console) error {
+	points, err := c.workloads()
+	length, spanErr := c.span()
+	if err := errors.Join(err, spanErr); err != nil {
+		return usageError{err}
+	}
+	e := experiment{route: route{c.Targets, c.NoUpgrade}, points: points, span: length, repeat: c.Repeat, diagnostics: c.diagnostics}
+	out := &printer{format: c.format, out: con.out, several: len(points) > 1}
+	err = c.profiled(func() error { return e.run(ctx, con, out.add) })
+	return errors.Join(err, out.finish())
+}
+
+// An experiment is a list of measurements in one mode, against one server.
+type experiment struct {
+	route  route
+	points []workload
+	span   span
+	repeat int
+	diagnostics
+}
+
+// run passes each result to emit, and stops at the first failure or when ctx ends.
+func (e experiment) run(ctx context.Context, con console, emit func(*result) error) (err error) {
+	log, err := e.logger(con.err)
+	if err != nil {
+		return err
+	}
+	pool, err := mempool.New(mempool.Config{})
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	env, m := clientEnvironment(log, pool), e.points[0].mode
+
+	if target := e.route.uris[0]; isOwn(target) {
+		var own *ownServer
+		if own, err = startOwnServer(target, e.points[0], e.diagnostics, con.err); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, own.stop()) }()
+		e.route.uris = []string{own.uri}
+	} else if err := negotiate(ctx, env, e.route, m); err != nil {
+		return err
+	}
+
+	endpoint, err := env.newEndpoint(m)
+	if err != nil {
+		return err
+	}
+	defer endpoint.Close()
+	progress := newProgressLine(con.err)
+	for _, point := range e.points {
+		var repeats []*result
+		for len(repeats) < e.repeat && err == nil && ctx.Err() == nil {
+			var r *result
+			if r, err = measure(ctx, endpoint, e.route, point, e.span, progress); r != nil {
+				repeats = append(repeats, r)
+			} else if ctx.Err() != nil {
+				err = nil // Interrupted between two measurements.
+			}
+		}
+		if len(repeats) > 0 {
+			err = errors.Join(err, emit(summarize(repeats)))
+		}
+	}
+	return err
+}
+
+// modeTimeout is how long a client waits for a server to take on its mode.
+const modeTimeout = 15 * time.Second
+
+// negotiate returns once the server is in mode m.
+func negotiate(ctx context.Context, env environment, r route, m mode) error {
+	wait, err := requestMode(ctx, env, r, m)
+	if err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(modeTimeout); wait != ""; time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return errors.Join(fmt.Errorf("the server is not ready: %s", wait), err)
+		}
+		// While the server listens anew, any try may fail.
+		var again string
+		if again, err = requestMode(ctx, env, r, m); err == nil {
+			wait = again
+		}
+	}
+	return nil
+}
+
+func requestMode(ctx context.Context, env environment, r route, m mode) (wait string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, modeTimeout)
+	defer cancel()
+	endpoint, err := env.newEndpoint(defaultMode)
+	if err != nil {
+		return "", err
+	}
+	defer endpoint.Close()
+
+	// The server's API is that of its last client. A messenger rejects a plain session.
+	r.noUpgrade = true
+	var ch channel
+	v2 := slices.ContainsFunc(r.uris, isV2)
+	if !v2 {
+		ch, err = r.dial(ctx, endpoint, apiXio)
+	}
+	if v2 || errors.As(err, new(*xio.RejectError)) || errors.Is(err, xio.ErrMissingFeatures) {
+		ch, err = r.dial(ctx, endpoint, apiMessenger)
+	}
+	if err != nil {
+		return "", err
+	}
+	resp, err := ask(ctx, ch, request{Mode: &m})
+	closing, cancel := context.WithTimeout(ctx, closeGrace)
+	defer cancel()
+	ch.close(closing)
+	return resp.Wait, err
+}

@@ -1,0 +1,134 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/xio"
+)
+
+// greeting is the private data of a session on the xio API.
+const greeting = "xio-bench"
+
+type xioChannel struct{ session *xio.Session }
+
+func dialXio(ctx context.Context, endpoint *xio.Endpoint, r route) (channel, error) {
+	session, err := endpoint.DialWith(ctx, xio.DialConfig{
+		Handler:   xio.Handler{SendQueue: sendQueue},
+		Data:      []byte(greeting),
+		NoUpgrade: r.noUpgrade,
+		OwnLink:   true,
+	}, r.uris...)
+	if err != nil {
+		return nil, err
+	}
+	return xioChannel{session}, nil
+}
+
+func (c xioChannel) control(ctx context.Context, body []byte) ([]byte, error) {
+	reply, err := c.session.Call(ctx, xio.Message{Header: body})
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Release()
+	return bytes.Clone(reply.Header), nil
+}
+
+func (c xioChannel) buffer(ctx context.Context, n int) (*mempool.Buffer, error) {
+	return c.session.Buffer(ctx, n)
+}
+
+func (c xioChannel) starter(s *slot, op string) func() error {
+	ctx, callbacks := context.Background(), xio.Op{NoWait: true}
+	if op == opSend {
+		callbacks.OnReceipt = s.complete
+	} else {
+		callbacks.OnReply = func(reply *xio.Reply, err error) {
+			if err == nil {
+				s.check(reply.Header, reply.Data)
+			}
+			s.complete(err)
+		}
+	}
+	return func() error { return c.session.Start(ctx, s.message, callbacks) }
+}
+
+func (c xioChannel) perform(s *slot, op string) error {
+	ctx := context.Background()
+	if op == opSend {
+		if err := c.session.Send(ctx, s.message); err != nil {
+			return err
+		}
+		return c.session.Flush(ctx)
+	}
+	reply, err := c.session.Call(ctx, s.message)
+	if err != nil {
+		return err
+	}
+	s.check(reply.Header, reply.Data)
+	reply.Release()
+	return nil
+}
+
+func (c xioChannel) status() (transport string, reconnects uint64) {
+	snapshot := c.session.Snapshot()
+	return snapshot.Transport, uint64(snapshot.Reconnects)
+}
+
+func (c xioChannel) close(ctx context.Context) {
+	if err := c.session.Close(ctx); err != nil {
+		c.session.Abort(err)
+	}
+}
+
+// listenXio serves the xio API on uris, and returns the addresses that it bound.
+func (s *server) listenXio(ctx context.Context, endpoint *xio.Endpoint, m mode, uris []string) ([]string, error) {
+	listener, err := endpoint.ListenWith(ctx, xio.ListenConfig{
+		Accept: func(_ context.Context, offer *xio.Offer) error {
+			if string(offer.Session.Peer().Data) != greeting {
+				return errors.New("this is an xio-bench server on the xio API")
+			}
+			offer.Handler = xioHandler(s.newResponder(m, offer.Session.Buffer))
+			return nil
+		},
+	}, uris...)
+	if err != nil {
+		return nil, err
+	}
+	return listener.Addrs(), nil
+}
+
+// xioHandler drops the errors of its replies: they mean that the session is over.
+func xioHandler(r *responder) xio.Handler {
+	inline := r.mode.Style == styleAsync
+	return xio.Handler{
+		Inline: inline,
+		Message: func(request *xio.Request) {
+			switch {
+			case len(request.Header) > stampSize:
+				request.Retain()
+				r.control(request.Header, func(body []byte) {
+					_ = request.Reply(xio.Message{Header: body})
+					request.Release()
+				})
+			case inline:
+				answerRequest(r, request)
+			default:
+				r.guard(func() { answerRequest(r, request) })
+			}
+		},
+		Event: func(event xio.Event) {
+			if event.Kind == xio.EventClosed || event.Kind == xio.EventRestarted {
+				r.close()
+			}
+		},
+	}
+}
+
+func answerRequest(r *responder, request *xio.Request) {
+	if data := r.handle(request.Header, request.Data); request.IsCall() {
+		_ = request.Reply(xio.Message{Header: request.Header, Data: data})
+	}
+}
