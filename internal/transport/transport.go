@@ -127,3 +127,18 @@ type Lender interface {
 	// must be copied before they are used.
 	Trusted() bool
 }
+
+// An Accessor is a Placer that can also read and write its peer's memory one-sidedly. Its
+// methods never block on the peer or the device, and never call back.
+type Accessor interface {
+	// Expose is Grant for reading, writing or both. Revoke ends it. Any number may be in
+	// force, for any length of time; if ok is false, the owner serves the accesses itself.
+	Expose(b *mempool.Buffer, p []byte, read, write bool) (t Target, ok bool)
+	// Access reads each piece's Target into its Bytes, or writes them there. No piece is
+	// empty, CanPlace holds for each Buffer, and the handle copies the list and retains the
+	// buffers. It queues what the device cannot take yet, and sends it without any further
+	// call. done runs exactly once, as Revoke's does: with nil when all have completed, or
+	// with the cause once a failed handle is closed. If the handle has failed already,
+	// Access returns the cause and done does not run.
+	Access(write bool, pieces []Piece, done func(error)) error
+}
