@@ -3,23 +3,25 @@ package wire
 import (
 	"errors"
 	"fmt"
+
+	"github.com/goxio/goxio/xio"
 )
 
 // The two outcomes of a failed message, and the causes that both wires have.
 var (
-	ErrNotSent        = errors.New("not sent")
-	ErrOutcomeUnknown = errors.New("outcome unknown")
+	ErrNotSent        = xio.ErrNotSent
+	ErrOutcomeUnknown = xio.ErrOutcomeUnknown
 
-	ErrFull            = errors.New("send queue is full")
-	ErrClosed          = errors.New("closed")
-	ErrTooLarge        = errors.New("message is too large")
-	ErrPeerRestarted   = errors.New("peer restarted")
-	ErrPeerTimeout     = errors.New("peer is silent")
-	ErrResumeExpired   = errors.New("session was not resumed in time")
-	ErrReset           = errors.New("session was reset by the peer")
-	ErrMissingFeatures = errors.New("required features are missing")
-	ErrChecksum        = errors.New("checksum mismatch")
-	ErrProtocol        = errors.New("protocol violation")
+	ErrFull            = xio.ErrFull
+	ErrClosed          = xio.ErrClosed
+	ErrTooLarge        = xio.ErrTooLarge
+	ErrPeerRestarted   = xio.ErrPeerRestarted
+	ErrPeerTimeout     = xio.ErrPeerTimeout
+	ErrResumeExpired   = xio.ErrResumeExpired
+	ErrReset           = xio.ErrReset
+	ErrMissingFeatures = xio.ErrMissingFeatures
+	ErrChecksum        = xio.ErrChecksum
+	ErrProtocol        = xio.ErrProtocol
 )
 
 // NotSent returns the error of a message that the peer cannot have seen.

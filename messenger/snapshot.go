@@ -1,0 +1,86 @@
+package messenger
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/messenger/entity"
+)
+
+// A Snapshot is a copy of a messenger's state.
+type Snapshot struct {
+	Name      entity.Name
+	Bound     entity.AddrVec     // where it listens
+	Throttles []ThrottleSnapshot // of the peer types met so far
+	Conns     []ConnSnapshot
+}
+
+// A ThrottleSnapshot is what the peers of one type make a messenger hold. A limit of zero is none.
+type ThrottleSnapshot struct {
+	Type                  entity.Type
+	Messages, MaxMessages int64
+	Bytes, MaxBytes       int64
+	Waiting               int // sessions whose next message is held back
+}
+
+// A ConnSnapshot is a copy of a connection's state.
+type ConnSnapshot struct {
+	ID, Session   uint64 // as in trace lines
+	Peer          Peer
+	Accepted      bool // the peer dialled first
+	Lossy         bool
+	Up            bool
+	Features      entity.Features
+	Transport     string // "tcp", "tls", "shm", "rdma" or "v2"
+	Local, Remote string // the link's ends, as observed here
+	Reconnects    uint64
+	RemoteResets  uint64
+	Queued        int    // messages that the wire has not taken yet
+	Calls         int    // calls that await their answers
+	Undispatched  int    // received messages that wait for a worker
+	Fault         string // why the link is down, or the connection has ended
+}
+
+// Snapshot returns the messenger's state, with connections in order of their peers' names.
+func (m *Messenger) Snapshot() Snapshot {
+	s := Snapshot{Name: m.Name(), Bound: slices.Clone(*m.bound.Load()), Throttles: m.policies.snapshot()}
+	for _, c := range m.allConns() {
+		s.Conns = append(s.Conns, c.Snapshot())
+	}
+	slices.SortFunc(s.Conns, func(a, b ConnSnapshot) int {
+		x, y := a.Peer.Name, b.Peer.Name
+		return cmp.Or(cmp.Compare(x.Type, y.Type), cmp.Compare(x.Num, y.Num), cmp.Compare(a.ID, b.ID))
+	})
+	return s
+}
+
+func (ps *policies) snapshot() (s []ThrottleSnapshot) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for t, throttle := range ps.throttles {
+		u := core.ThrottleBudget(throttle).Usage()
+		s = append(s, ThrottleSnapshot{t, u.Count, u.MaxCount, u.Bytes, u.MaxBytes, u.Waiting})
+	}
+	slices.SortFunc(s, func(a, b ThrottleSnapshot) int { return cmp.Compare(a.Type, b.Type) })
+	return s
+}
+
+// Snapshot returns the connection's state.
+func (c *Conn) Snapshot() ConnSnapshot {
+	link := c.session.Status()
+	s := ConnSnapshot{
+		ID: c.id, Session: link.Session, Peer: c.Peer(), Accepted: c.accepted, Features: c.Features(),
+		Transport: link.Transport, Local: link.Local, Remote: link.Remote, Reconnects: link.Reconnects,
+		Undispatched: c.messenger.dispatch.length(&c.inbox),
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s.Lossy, s.RemoteResets, s.Queued, s.Calls = c.peer.Lossy, c.resets, c.backlog, c.calls.count
+	if fault := cmp.Or(c.err, c.fault); fault != nil {
+		s.Fault = fault.Error()
+	} else {
+		s.Up = c.up
+	}
+	return s
+}

@@ -1,0 +1,209 @@
+package messenger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/messenger/internal/xiowire"
+	"github.com/goxio/goxio/xio"
+)
+
+// A peerKey finds a connection in the peer table. The type is part of it, so that a client
+// cannot draw a daemon's messages by claiming its address.
+type peerKey struct {
+	peerType entity.Type
+	addr     entity.Addr
+}
+
+var errReplaced = errors.New("replaced by a newer connection from the same address")
+
+// SendTo is Conn followed by Conn.Send.
+func (m *Messenger) SendTo(ctx context.Context, peer Peer, msg Message) error {
+	c, err := m.Conn(peer)
+	if err != nil {
+		return err
+	}
+	return c.Send(ctx, msg)
+}
+
+// Connect is Conn that waits until the connection is up. If ctx ends first, dialling goes on.
+func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
+	c, err := m.Conn(peer)
+	if err != nil {
+		return nil, err
+	}
+	if c.session.Writable(ctx) == nil {
+		return c, nil
+	}
+	select {
+	case <-c.Done():
+		err = c.Err()
+	case <-ctx.Done():
+		c.mu.Lock()
+		err = c.explain(contextError(ctx))
+		c.mu.Unlock()
+	}
+	return nil, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
+}
+
+// Conn returns the connection to peer, whichever end dialled it. If there is none it starts
+// one, which queues messages while it dials.
+func (m *Messenger) Conn(peer Peer) (*Conn, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, addr := range peer.Addrs {
+		// A socket's path means another process on every host, so it counts only alone.
+		if c := m.table[peerKey{peer.Name.Type, addr}]; c != nil &&
+			(addr.Scheme() != "shm" || xiowire.Identifying(peer.Addrs).Contains(addr)) {
+			return c, nil
+		}
+	}
+	c, err := m.dial(peer)
+	if err != nil {
+		return nil, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
+	}
+	return c, nil
+}
+
+func (m *Messenger) dial(peer Peer) (*Conn, error) {
+	kind := entity.KindXio
+	if len(peer.Addrs.Only(kind)) == 0 {
+		kind = entity.KindV2
+	}
+	w, addrs, policy := m.wires[kind], peer.Addrs.Only(kind), m.policies.get(peer.Name.Type)
+	switch {
+	case m.stopping:
+		return nil, ErrClosed
+	case !peer.Name.Type.Valid():
+		return nil, errors.New("the peer's name needs an entity type, which picks the policy")
+	case policy.Server:
+		return nil, ErrNotConnected
+	case w == nil || len(addrs) == 0:
+		return nil, fmt.Errorf("%w: there is no xio or v2 address to dial", xio.ErrBadAddress)
+	}
+	c := m.newConn(wire.Peer{Name: peer.Name, Addrs: slices.Clone(peer.Addrs)}, policy, false)
+	c.log.Trace("peer resolved", zap.Stringer("addrs", addrs), zap.Bool("lossy", policy.Lossy))
+	m.add(c, addrs, func(side wire.Conn) wire.Session {
+		return w.Dial(wire.Peer{Name: peer.Name, Addrs: addrs}, m.wirePolicy(peer.Name.Type, policy), side)
+	})
+	return c, nil
+}
+
+// add gives c its session and enters it under those of addrs that are free.
+func (m *Messenger) add(c *Conn, addrs entity.AddrVec, create func(wire.Conn) wire.Session) {
+	m.conns[c] = struct{}{}
+	m.background.Add(1)
+	for _, addr := range addrs {
+		key := peerKey{c.peer.Name.Type, addr}
+		if m.table[key] == nil && (addr.Scheme() != "shm" || xiowire.Identifying(addrs).Contains(addr)) {
+			m.table[key] = c
+			c.keys = append(c.keys, key)
+		}
+	}
+	c.mu.Lock() // holds back the session's first event
+	defer c.mu.Unlock()
+	c.session = create(wireSide{c})
+}
+
+func (m *Messenger) unregister(c *Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.removeKeys(c)
+}
+
+func (m *Messenger) removeKeys(c *Conn) {
+	for _, key := range c.keys {
+		delete(m.table, key)
+	}
+	c.keys = nil
+}
+
+func (m *Messenger) forget(c *Conn) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.conns, c)
+	m.background.Done()
+}
+
+func (m *Messenger) allConns() []*Conn {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.conns))
+}
+
+// MarkDown marks down every connection with the peer, in either direction. See Conn.MarkDown.
+func (m *Messenger) MarkDown(peer Peer) {
+	addrs := slices.Concat(xiowire.Identifying(peer.Addrs), peer.Addrs.Only(entity.KindV2))
+	for _, c := range m.allConns() {
+		if p := c.Peer(); p.Name.Type == peer.Name.Type && slices.ContainsFunc(p.Addrs, addrs.Contains) {
+			c.MarkDown()
+		}
+	}
+}
+
+// MarkDownAll marks every connection down. New ones can still be made.
+func (m *Messenger) MarkDownAll() { m.abortAll(ErrMarkedDown) }
+
+func (m *Messenger) abortAll(cause error) {
+	for _, c := range m.allConns() {
+		c.abort(cause)
+	}
+}
+
+func (m *Messenger) wirePolicy(t entity.Type, p Policy) wire.Policy {
+	return wire.Policy{
+		Lossy: p.Lossy, Server: p.Server, Standby: p.Standby, ResetCheck: p.ResetCheck, Secure: p.Secure,
+		Features: m.cfg.Features | p.Required, Required: p.Required,
+		Throttle: core.ThrottleBudget(m.policies.throttle(t)),
+	}
+}
+
+// host is a Messenger as its wires see it. It implements wire.Host.
+type host struct{ *Messenger }
+
+func (h host) Policy(t entity.Type) wire.Policy { return h.wirePolicy(t, h.policies.get(t)) }
+
+func (h host) Find(t entity.Type, addrs entity.AddrVec) wire.Session {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if c := h.lookup(t, addrs); c != nil {
+		return c.session
+	}
+	return nil
+}
+
+func (h host) lookup(t entity.Type, addrs entity.AddrVec) *Conn {
+	if len(addrs) == 0 {
+		return nil
+	}
+	return h.table[peerKey{t, addrs[0]}]
+}
+
+func (h host) Admit(peer wire.Peer, create func(wire.Conn) wire.Session) (wire.Session, bool, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	policy, addrs := h.policies.get(peer.Name.Type), peer.Addrs
+	switch old := h.lookup(peer.Name.Type, addrs); {
+	case h.stopping:
+		return nil, false, ErrClosed
+	case peer.Lossy && !policy.Register:
+		addrs = nil
+	case old != nil && !peer.Lossy:
+		return old.session, false, nil
+	case old != nil:
+		h.removeKeys(old)
+		h.background.Go(func() { old.session.Abort(errReplaced) })
+	}
+	c := h.newConn(peer, policy, true)
+	c.log.Trace("peer admitted", zap.Stringer("addrs", peer.Addrs), zap.Bool("lossy", peer.Lossy))
+	h.add(c, addrs, create)
+	return c.session, true, nil
+}
