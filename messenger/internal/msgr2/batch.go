@@ -12,8 +12,8 @@ import (
 const (
 	// Below copyLimit, copying bytes into the batch costs less than an iovec does.
 	copyLimit = 16 << 10
-	// A batch's buffer outlives its write only up to this size.
-	keptBatchSize = 8 << 20
+	// A batch's buffer outlives its write up to the first size, and shrink up to the second.
+	keptBatchSize, idleBatchSize = 8 << 20, 256 << 10
 	// maxVectors is as many as unix.Writev takes without allocating.
 	maxVectors = 8
 )
@@ -81,6 +81,13 @@ func (b *batch) write(mayWait bool) (done bool, err error) {
 		b.buf = nil
 	}
 	return true, nil
+}
+
+// shrink lets go of what a burst has left. The batch must be empty.
+func (b *batch) shrink() {
+	if cap(b.buf) > idleBatchSize {
+		b.buf = nil
+	}
 }
 
 func (b *batch) listVectors() {

@@ -189,8 +189,9 @@ func FuzzHandshake(f *testing.F) {
 			stream, items = append(stream, control(tag(items[0]), payload)...), items[2+len(payload):]
 		}
 		for _, auth := range []*cephx.Store{nil, keys} {
-			n := scriptedNode(t, Config{Auth: auth, Dial: func(context.Context, string, string) (net.Conn, error) {
-				return script{input: bytes.NewReader(stream)}, nil
+			once := bytes.NewReader(stream) // A lossless session dials again, until its window closes.
+			n := scriptedNode(t, Config{Auth: auth, ResumeWindow: 5 * time.Millisecond, Dial: func(context.Context, string, string) (net.Conn, error) {
+				return script{input: once}, nil
 			}})
 			n.dial(n.addrs)
 			n.wire.accept(script{input: bytes.NewReader(stream)})

@@ -93,8 +93,8 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	sock.log.Debug("msgr2 link down", zap.Error(context.Cause(ctx)))
 
 	// A peer that drops every link at once, or at the same message, must meet a back-off.
-	quiet := s.retained.Len() == 0 && time.Since(started) > s.wire.cfg.MinBackoff
-	return quiet || s.received != receivedBefore || s.acked > ackedBefore, context.Cause(ctx)
+	lasted := time.Since(started) > s.wire.cfg.MaxBackoff
+	return lasted || s.received != receivedBefore || s.acked > ackedBefore, context.Cause(ctx)
 }
 
 // stop detaches the link once no sender is inside a write. The link's goroutine has ended.
@@ -168,6 +168,7 @@ func (l *link) collectAndUnlock() {
 	s.mu.Unlock()
 
 	if keepalive {
+		l.out.shrink()
 		now := time.Now()
 		l.appendControl(tagKeepalive, uint64(uint32(now.Unix()))|uint64(now.Nanosecond())<<32)
 	}

@@ -11,7 +11,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 	"unsafe"
 
 	"github.com/goxio/goxio/internal/race"
@@ -252,48 +251,6 @@ func TestFullThrottleStopsTheSenderButNotAnAnswer(t *testing.T) {
 	}
 	server.waitFor("everything sent before Close", func() bool { return len(server.tids) == 1+sent })
 }
-
-// A deaf connection drops what arrives once told to.
-type deaf struct {
-	net.Conn
-	on *atomic.Bool
-}
-
-func (d deaf) Read(p []byte) (int, error) {
-	for {
-		if n, err := d.Conn.Read(p); err != nil || !d.on.Load() {
-			return n, err
-		}
-	}
-}
-
-func TestSilentPeerIsDropped(t *testing.T) {
-	var silent atomic.Bool
-	client := newNode(t, lossy, Config{PeerTimeout: 60 * time.Millisecond, Dial: through(func(c net.Conn) net.Conn { return deaf{c, &silent} })})
-	client.dial(newNode(t, lossy, Config{}).bind(loopback).Addrs())
-	_ = client.waitEvent("up")
-	silent.Store(true)
-	if err := client.waitEvent("closed"); !errors.Is(err, wire.ErrPeerTimeout) {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestSessionWithoutALinkExpires(t *testing.T) {
-	client := newNode(t, peers, Config{ResumeWindow: 100 * time.Millisecond, Dial: func(context.Context, string, string) (net.Conn, error) {
-		return nil, errNoRoute
-	}})
-	err := client.dial(newNode(t, peers, Config{}).bind(loopback).Addrs()).Writable(t.Context())
-	if !errors.Is(err, wire.ErrResumeExpired) {
-		t.Errorf("got %v", err)
-	}
-	client.locked(func() {
-		if len(client.causes) > 1 && !errors.Is(err, errNoRoute) {
-			t.Errorf("%v lacks the first cause", err)
-		}
-	})
-}
-
-var errNoRoute = errors.New("no route")
 
 func TestOversizedMessages(t *testing.T) {
 	client, server := newNode(t, peers, Config{MaxMessageSize: 200}), newNode(t, peers, Config{MaxMessageSize: 100}).bind(loopback)

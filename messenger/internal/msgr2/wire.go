@@ -115,11 +115,16 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 	}
 	for _, a := range addrs {
 		l, err := w.cfg.Listen(ctx, "tcp", hostPort(a))
+		if err == nil {
+			listeners, bound = append(listeners, l), append(bound, addrOf(l.Addr(), a.Nonce()))
+			if bound[len(bound)-1].Host() == "" {
+				err = fmt.Errorf("msgr2 needs an IP address, and the network calls this %v", l.Addr())
+			}
+		}
 		if err != nil {
 			closeAll()
 			return nil, fmt.Errorf("bind %v: %w", a, err)
 		}
-		listeners, bound = append(listeners, l), append(bound, addrOf(l.Addr(), a.Nonce()))
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
