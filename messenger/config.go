@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/xio"
 )
@@ -23,8 +24,14 @@ type Config struct {
 	Name entity.Name
 	// Dispatcher receives messages and news of connections.
 	Dispatcher Dispatcher
-	// AllowUnauthenticated lets the messenger accept peers that prove nothing.
+	// Auth authenticates with cephx, on every kind of address. See monclient.Client.Auth,
+	// cephx.NewStore and cephx.Authority.
+	Auth *cephx.Store
+	// AllowUnauthenticated lets the messenger accept peers that prove nothing and, if it
+	// has Auth, dial peers that have no cephx.
 	AllowUnauthenticated bool
+	// Ceph holds the timeouts of v2 addresses.
+	Ceph CephTimeouts
 	// Endpoint brings the pool, the timeouts and the transports' settings. Messengers can
 	// share one, and its owner closes it after them. Without it the messenger makes its own.
 	Endpoint *xio.Endpoint
@@ -83,6 +90,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, fmt.Errorf("messenger: Config.Name needs an entity type, as in entity.OSD(3), not %v", c.Name.Type)
 	case c.Workers < 0 || c.SendQueue < 0:
 		return c, errors.New("messenger: Config.Workers and Config.SendQueue cannot be negative")
+	case min(c.Ceph.Handshake, c.Ceph.Silence, c.Ceph.Resume) < 0:
+		return c, errors.New("messenger: the timeouts in Config.Ceph cannot be negative")
 	}
 	c.Advertise = slices.Clone(c.Advertise)
 	c.Features = cmp.Or(c.Features, entity.FeaturesCeph)

@@ -29,6 +29,7 @@ type Messenger struct {
 	callers    sync.Pool
 	background sync.WaitGroup // every Conn until its last callback, and their pumps
 	release    func() error
+	denials    atomic.Uint64
 
 	// Wires read these under any lock.
 	name  atomic.Pointer[entity.Name]
@@ -73,13 +74,21 @@ func New(cfg Config) (*Messenger, error) {
 		entity.KindXio: xiowire.New(host{m}, xiowire.Config{
 			Endpoint: endpoint, Log: log, Throttle: m.policies.throttle,
 			AlignData: cfg.AlignData, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks,
+			Authenticate: m.authenticator, Verify: verifyClaim,
 		}),
+		entity.KindV2: m.newMsgr2(),
 	}
 	return m, nil
 }
 
-// Name returns the messenger's name.
-func (m *Messenger) Name() entity.Name { return *m.name.Load() }
+// Name returns the messenger's name. An unnumbered client takes the global id of Config.Auth.
+func (m *Messenger) Name() entity.Name {
+	name := *m.name.Load()
+	if name == entity.Client(entity.Unnumbered) && m.cfg.Auth != nil && m.cfg.Auth.GlobalID() != 0 {
+		name.Num = int64(m.cfg.Auth.GlobalID())
+	}
+	return name
+}
 
 // SetNumber changes the number in the messenger's name, as when a client learns its
 // global id. Sessions that are open keep the old one.
@@ -112,8 +121,8 @@ func (m *Messenger) bind(ctx context.Context, texts []string) error {
 	switch {
 	case len(texts) == 0:
 		return errors.New("no address given")
-	case !m.cfg.AllowUnauthenticated:
-		return errors.New("peers cannot be authenticated: set Config.AllowUnauthenticated to accept them all the same")
+	case m.cfg.Auth == nil && !m.cfg.AllowUnauthenticated:
+		return errors.New("peers cannot be authenticated: set Config.Auth, or Config.AllowUnauthenticated to accept them all the same")
 	}
 	var addrs entity.AddrVec
 	var kinds []entity.Kind

@@ -27,7 +27,7 @@ import (
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
-// Config configures a Wire. Pool is required; a zero limit or time means its default.
+// Config configures a Wire. It needs the pool and the back-off; another zero limit or time means its default.
 type Config struct {
 	Pool *mempool.Pool
 	Log  *trace.Log
@@ -59,8 +59,6 @@ func (c *Config) setDefaults() {
 	// A Ceph daemon whose throttle is full answers no keepalive, so silence proves little.
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, 15*time.Minute)
 	c.ResumeWindow = cmp.Or(c.ResumeWindow, 15*time.Minute)
-	c.MinBackoff = cmp.Or(c.MinBackoff, 50*time.Millisecond)
-	c.MaxBackoff = max(cmp.Or(c.MaxBackoff, 5*time.Second), c.MinBackoff)
 	if c.Dial == nil {
 		c.Dial = new(net.Dialer).DialContext
 	}

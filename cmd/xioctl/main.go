@@ -1,0 +1,51 @@
+// Command xioctl inspects goxio programs and Ceph clusters.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+type commands struct {
+	Ceph cephCommand `cmd:"" help:"Send a command to a Ceph monitor and print the JSON reply."`
+}
+
+// A console is where a subcommand reads and writes.
+type console struct {
+	in       io.Reader
+	out, err io.Writer
+}
+
+// A usageError is a wrong call, as opposed to a failure.
+type usageError struct{ error }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	status := run(ctx, os.Args[1:], console{os.Stdin, os.Stdout, os.Stderr})
+	stop()
+	os.Exit(status)
+}
+
+// run returns the exit status: 1 for a failure, 2 for a wrong call.
+func run(ctx context.Context, args []string, con console) int {
+	parser := kong.Must(new(commands), kong.Name("xioctl"), kong.Description("Inspect goxio programs and Ceph clusters."),
+		kong.Writers(con.out, con.err), kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(con))
+	call, err := parser.Parse(args)
+	if err != nil {
+		err = usageError{fmt.Errorf("%w (see xioctl --help)", err)}
+	} else if err = call.Run(); err == nil {
+		return 0
+	}
+	fmt.Fprintln(con.err, "xioctl:", err)
+	if errors.As(err, new(usageError)) {
+		return 2
+	}
+	return 1
+}
