@@ -31,7 +31,11 @@ func TestLineNamesItsLevelIDsAndCaller(t *testing.T) {
 func TestOffCostsNoAllocation(t *testing.T) {
 	var out bytes.Buffer
 	quiet, _ := New(NewLogger(&out, zap.InfoLevel))
-	for _, log := range []*Log{quiet, (*Log)(nil).With(ID("nexus", 1))} {
+	forAnother, _ := New(NewLogger(&out, zap.InfoLevel))
+	forAnother.Override(Level, "osd.1")
+	t.Setenv(EnvVar, "")
+	silent, _ := New(nil)
+	for _, log := range []*Log{quiet, silent, forAnother.With(ID("session", 1<<40)), (*Log)(nil).With(ID("nexus", 1))} {
 		allocs := testing.AllocsPerRun(100, func() { log.Trace("step", zap.Int("seq", 7)) })
 		if log.On() || allocs != 0 || out.Len() != 0 {
 			t.Errorf("on: %v, %v allocations, output %q", log.On(), allocs, &out)
@@ -41,7 +45,7 @@ func TestOffCostsNoAllocation(t *testing.T) {
 
 func TestEnvironment(t *testing.T) {
 	for value, want := range map[string]struct{ log, on, err bool }{
-		"": {}, "TRACE": {log: true, on: true}, "debug": {log: true}, "loud": {err: true},
+		"": {log: true}, "TRACE": {log: true, on: true}, "debug": {log: true}, "loud": {err: true},
 	} {
 		t.Setenv(EnvVar, value)
 		if log, err := New(nil); (log != nil) != want.log || log.On() != want.on || (err != nil) != want.err {
