@@ -1,6 +1,7 @@
 package rdmalab
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
 )
 
@@ -56,6 +59,7 @@ type guest struct {
 	addrs       [4]netip.Addr
 	down, lossy [4]bool
 	removals    [4]*exec.Cmd
+	repairing   bool // the test's transports are closed
 }
 
 func command(format string, args ...any) *exec.Cmd {
@@ -88,6 +92,10 @@ func (g *guest) SetPort(i int, up bool) {
 	for _, end := range []int{i, i ^ 1} {
 		Shell(g.t, "ip neigh replace %v lladdr 02:00:00:00:00:0%d dev veth%d", g.addrs[end^1], end^1, end)
 	}
+	// Once rxe has tried to disconnect over a link that is down, it never answers a
+	// connection request again, whoever listens. Only a new device does.
+	g.RemoveAdapter(i)
+	g.AddAdapter(i)
 }
 
 func (g *guest) SetLoss(i int, total bool) {
@@ -107,6 +115,9 @@ func (g *guest) RemoveAdapter(i int) {
 }
 
 func (g *guest) AddAdapter(i int) {
+	if g.repairing {
+		defer verbsOpen(g.t)()
+	}
 	if err := g.removals[i].Wait(); err != nil {
 		g.t.Errorf("removing rxe%d: %v", i, err)
 	}
@@ -114,7 +125,18 @@ func (g *guest) AddAdapter(i int) {
 	Shell(g.t, "rdma link add rxe%d type rxe netdev veth%d", i, i)
 }
 
+// verbsOpen lets go of removed devices, as an open transport would, until stop is called.
+func verbsOpen(t testing.TB) (stop func()) {
+	tr := rdma.New(rdma.Config{})
+	ln, err := tr.Listen(context.Background(), transport.Address{Scheme: transport.RDMA})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return func() { ln.Close(); tr.Close() }
+}
+
 func (g *guest) repair() {
+	g.repairing = true
 	for i := range g.addrs {
 		if g.down[i] {
 			g.SetPort(i, true)
@@ -123,9 +145,6 @@ func (g *guest) repair() {
 			g.SetLoss(i, false)
 		}
 		if g.removals[i] != nil {
-			if manager, err := verbs.System().Open(func(verbs.Event) {}); err == nil {
-				manager.Close() // lets go of the device
-			}
 			g.AddAdapter(i)
 		}
 	}

@@ -128,7 +128,6 @@ func keysReachNoOtherPeersMemory(t *testing.T, lab *Lab) {
 	defer mine.Release()
 	defer local.Release()
 	secret := noise(size)
-	copy(theirs.Bytes(), secret)
 	theirGrant, _ := toSecond.Grant(theirs, theirs.Bytes())
 	theirSlab := slabKey
 	check(t, exchange(toSecond, second, 1))
@@ -164,11 +163,20 @@ func keysReachNoOtherPeersMemory(t *testing.T, lab *Lab) {
 				forged := transport.Target{Addr: theirGrant.Addr, Key: key(server)}
 				check(t, exchange(server, intruder, 1))
 				clear(local.Bytes())
+				copy(theirs.Bytes(), secret)
 				check(t, intruder.send(transport.Piece{Bytes: local.Bytes(), Buffer: local, Placed: true, Target: forged}))
-				wantError(t, intruder.failure(), "remote access error")
+				// If the try succeeds, the byte behind it arrives, and the server hangs up.
+				_ = intruder.write([]byte{1})
+				go func() {
+					if server.expect([]byte{1}) == nil {
+						server.Close()
+					}
+				}()
+				err := intruder.failure()
 				if !bytes.Equal(theirs.Bytes(), secret) || !bytes.Equal(local.Bytes(), make([]byte, size)) {
 					t.Error("the second peer's data was reached")
 				}
+				wantError(t, err, "remote access error")
 			})
 		}
 	}

@@ -11,8 +11,13 @@ import (
 
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/internal/transport/transporttest"
 	"github.com/goxio/goxio/mempool"
 )
+
+func keepsTheContract(t *testing.T, lab *Lab) {
+	transporttest.Run(t, func() transport.Transport { return rdma.New(rdma.Config{Provider: lab.Provider}) }, lab.Addr(1).String())
+}
 
 // Both sides flood from the smallest window, in writes of every size.
 func streamsBothWays(t *testing.T, lab *Lab) {
@@ -90,12 +95,16 @@ func placesPayloads(t *testing.T, lab *Lab) {
 		check(t, place(pool, a, b, n))
 		check(t, place(pool, b, a, n))
 	}
+	for n := range 150 { // more sizes than are kept registered where windows are loose
+		check(t, place(pool, a, b, 4200+n))
+	}
+	check(t, place(pool, a, b, 4097))
 	before := lab.Counts()
 	for range 300 { // more than a window has keys
 		check(t, place(pool, a, b, 4097))
 	}
-	if now := lab.Counts(); now.SentBytes-before.SentBytes > 300*64 || now.WrittenBytes-before.WrittenBytes != 300*4097 {
-		t.Errorf("payloads were copied: from %+v to %+v", before, now)
+	if now := lab.Counts(); now.Registrations > before.Registrations+8 || now.SentBytes-before.SentBytes > 300*64 || now.WrittenBytes-before.WrittenBytes != 300*4097 {
+		t.Errorf("payloads were copied or registered: from %+v to %+v", before, now)
 	}
 	wrapped := mempool.Wrap(make([]byte, 64), nil)
 	defer wrapped.Release()

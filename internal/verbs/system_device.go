@@ -76,6 +76,9 @@ func (f *feed) drain() {
 	}
 }
 
+// softRoCEVendor is the vendor id of rxe, which checks an access against the region alone.
+const softRoCEVendor = 0xffffff
+
 type device struct {
 	context *C.struct_ibv_context
 	pd      *C.struct_ibv_pd
@@ -84,8 +87,8 @@ type device struct {
 
 func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
 	key, _ := id.Port()
-	context := key.(*C.struct_ibv_context)
-	if context == nil {
+	context, ok := key.(*C.struct_ibv_context)
+	if !ok {
 		return nil, check("ibv_open_device", C.int(unix.ENODEV))
 	}
 	var attr C.struct_ibv_device_attr
@@ -97,6 +100,7 @@ func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
 		Name:                  C.GoString(&context.device.name[0]),
 		IWARP:                 context.device.transport_type == C.IBV_TRANSPORT_IWARP,
 		Windows:               attr.device_cap_flags&type2 != 0 && attr.max_mw > 0,
+		LooseWindows:          attr.vendor_id == softRoCEVendor,
 		QueueDepth:            int(attr.max_qp_wr),
 		CQEntries:             int(attr.max_cqe),
 		Segments:              int(attr.max_sge),

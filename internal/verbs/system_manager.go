@@ -141,6 +141,9 @@ func (id *cmID) Addrs() (local, remote netip.AddrPort) {
 func (id *cmID) Port() (any, uint8) {
 	id.mu.Lock()
 	defer id.mu.Unlock()
+	if id.raw.verbs == nil {
+		return nil, 0
+	}
 	return id.raw.verbs, uint8(id.raw.port_num)
 }
 

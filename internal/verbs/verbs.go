@@ -49,7 +49,7 @@ type ID interface {
 	ResolveRoute(timeout time.Duration) error
 	Addrs() (local, remote netip.AddrPort)
 	// Port names the device and port of an ID that is resolved, or came with a request.
-	// The device's value is comparable, and unique while an ID is on that device.
+	// The device's value is comparable, unique while an ID is on that device, and nil for none.
 	Port() (device any, port uint8)
 	// OpenDevice makes a protection domain on the ID's device. Some ID must stay on
 	// that device until the Device is closed.
@@ -89,8 +89,10 @@ type Device interface {
 
 // Limits say what a device can do.
 type Limits struct {
-	Name                                     string
-	IWARP, Windows                           bool
+	Name           string
+	IWARP, Windows bool
+	// LooseWindows says that a window's key opens all of its Region, whatever range was bound.
+	LooseWindows                             bool
 	QueueDepth, CQEntries, Segments          int
 	SRQDepth                                 int // 0 without shared receive queues
 	MaxInitiatorDepth, MaxResponderResources int

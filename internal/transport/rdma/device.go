@@ -1,7 +1,6 @@
 package rdma
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -19,8 +18,6 @@ import (
 // maxSpread is the number of groups that handles are spread over before they share one.
 const maxSpread = 4
 
-var errPayloadShare = errors.New("payloads have used their share of pinned memory; raise the memlock limit or MaxPinned")
-
 // A device is what the handles on one adapter share. It lives as long as they do, so an
 // adapter that is being removed is free as soon as its handles are closed.
 type device struct {
@@ -34,21 +31,13 @@ type device struct {
 	sendDepth, maxWindow, groupSize int
 
 	slots    slotPool
-	payloads *mempool.Registrar[payload]
-	pause    pause // guarded by payloads' lock, as is refusals
-	refusals uint64
+	payloads payloads
 
 	reportsLastWQE atomic.Bool
 	failed         atomic.Bool
 
 	mu     sync.Mutex
 	groups []*group
-}
-
-// A payload is the registration of a slab.
-type payload struct {
-	region verbs.Region
-	size   int64
 }
 
 func (t *Transport) acquireDevice(id verbs.ID) (*device, error) {
@@ -79,7 +68,7 @@ func (d *device) open(id verbs.ID) (err error) {
 	d.maxWindow = min(maxWindow, d.limits.QueueDepth-1)
 	d.groupSize = max(1, min(maxGroupSize, d.limits.CQEntries/d.completionsPerHandle()))
 	d.slots.device = d
-	d.payloads = mempool.NewRegistrar(d.registerPayload, d.deregisterPayload)
+	d.payloads.device, d.payloads.Registrar = d, mempool.NewRegistrar(d.payloads.registerSlab, d.payloads.deregisterSlab)
 	d.log.Debug("rdma device opened", zap.Bool("iwarp", d.limits.IWARP), zap.Bool("windows", d.limits.Windows),
 		zap.Int("srq_depth", d.limits.SRQDepth), zap.Int64("max_pinned", d.transport.pins.limit))
 	return nil
@@ -122,40 +111,6 @@ func (d *device) deregister(region verbs.Region, size int64) bool {
 		d.transport.pins.unpin(size)
 	}
 	return gone
-}
-
-// registerPayload gives no remote access: peers get at a slab only through windows.
-func (d *device) registerPayload(memory []byte) (payload, error) {
-	pins, size := d.transport.pins, int64(len(memory))
-	if d.pause.active() {
-		return payload{}, d.pause.cause
-	}
-	if size > pins.payloadLimit() || !pins.payloads.TryAcquire(size) {
-		return payload{}, d.refuse(errPayloadShare)
-	}
-	access := verbs.LocalWrite
-	if d.limits.Windows {
-		access |= verbs.WindowBind
-	}
-	region, err := d.register("payloads", memory, access)
-	if err != nil {
-		pins.payloads.Release(size)
-		d.pause.start(err)
-		return payload{}, d.refuse(err)
-	}
-	return payload{region, size}, nil
-}
-
-func (d *device) refuse(cause error) error {
-	if d.refusals++; trace.Worth(d.refusals) {
-		d.log.Info("rdma payloads are copied", zap.Uint64("count", d.refusals), zap.Error(cause))
-	}
-	return cause
-}
-
-func (d *device) deregisterPayload(p payload) {
-	d.deregister(p.region, p.size)
-	d.transport.pins.payloads.Release(p.size)
 }
 
 // join returns a group with a place kept for one more handle.

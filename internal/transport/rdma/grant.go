@@ -2,7 +2,6 @@ package rdma
 
 import (
 	"math"
-	"unsafe"
 
 	"go.uber.org/zap"
 
@@ -32,7 +31,7 @@ type grants struct {
 type grant struct {
 	window  verbs.Window
 	key     uint32
-	region  verbs.Region
+	under   *registration
 	bytes   []byte
 	revoked bool
 	ending
@@ -49,40 +48,34 @@ type ending struct {
 	buffer *mempool.Buffer
 }
 
-// registration may take a while, and so leaves the group unlocked. The device stays open
-// as long as the Registrar does, which answers ErrClosed afterwards.
-func (h *handle) registration(b *mempool.Buffer) (verbs.Region, bool) {
-	if b == nil {
-		return nil, false
-	}
-	registered, err := h.device.payloads.Key(b)
-	return registered.region, err == nil
-}
-
 func (h *handle) CanPlace(b *mempool.Buffer) bool {
-	_, ok := h.registration(b)
-	return ok
+	if b == nil {
+		return false
+	}
+	_, err := h.device.payloads.Key(b)
+	return err == nil
 }
 
 func (h *handle) Grant(b *mempool.Buffer, p []byte) (transport.Target, bool) {
-	if !h.device.limits.Windows || len(p) == 0 || int64(len(p)) > math.MaxUint32 {
+	if !h.device.limits.Windows || b == nil || len(p) == 0 || int64(len(p)) > math.MaxUint32 {
 		return transport.Target{}, false
 	}
-	region, ok := h.registration(b)
-	if !ok {
+	under, err := h.device.payloads.hold(b, p) // may register, so the group is not locked yet
+	if err != nil {
 		return transport.Target{}, false
 	}
 	h.group.mu.Lock()
 	defer h.group.unlock()
 	g := h.vacantWindow()
 	if g == nil {
+		under.grants.Add(-1)
 		return transport.Target{}, false
 	}
 	b.Retain()
-	*g = grant{window: g.window, key: verbs.NextKey(g.key), region: region, bytes: p, ending: ending{buffer: b}}
+	*g = grant{window: g.window, key: verbs.NextKey(g.key), under: under, bytes: p, ending: ending{buffer: b}}
 	h.granted[g.key] = g
 	h.changes.Push(change{g, verbs.OpBind}) // the Write that tells the peer posts it
-	return transport.Target{Addr: uint64(uintptr(unsafe.Pointer(&p[0]))), Key: g.key}, true
+	return transport.Target{Addr: addressOf(p), Key: g.key}, true
 }
 
 func (h *handle) vacantWindow() *grant {
@@ -130,8 +123,8 @@ func (h *handle) stageWindowChanges() {
 	for h.changes.Len() > 0 && h.hasRoom() {
 		c := h.changes.Pop()
 		if g := c.grant; c.op == verbs.OpBind {
-			h.stage(verbs.SendRequest{Op: c.op, Key: g.key, Window: g.window, Region: g.region, Access: verbs.RemoteWrite},
-				verbs.Segment{Bytes: g.bytes, Key: g.region.LocalKey()}, send{})
+			h.stage(verbs.SendRequest{Op: c.op, Key: g.key, Window: g.window, Region: g.under.region, Access: verbs.RemoteWrite},
+				verbs.Segment{Bytes: g.bytes, Key: g.under.region.LocalKey()}, send{})
 		} else {
 			h.stage(verbs.SendRequest{Op: c.op, Key: g.key}, verbs.Segment{}, send{revoked: g})
 		}
@@ -144,6 +137,7 @@ func (h *handle) endGrant(g *grant) {
 		h.revoking--
 		h.group.attention.Add(-1)
 	}
+	g.under.grants.Add(-1)
 	delete(h.granted, g.key)
 	h.finish(g.ending)
 	*g = grant{window: g.window, key: g.key}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -69,7 +70,11 @@ func (l *listener) bind(addr netip.AddrPort) (verbs.ID, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := id.Listen(addr, backlog); err != nil {
+	err = id.Listen(addr, backlog)
+	if device, _ := id.Port(); err == nil && device == nil && !addr.Addr().IsUnspecified() {
+		err = syscall.ENODEV // the kernel takes a loopback address for a wildcard
+	}
+	if err != nil {
 		l.transport.closeID(id)
 		return nil, withRemedy(err)
 	}

@@ -5,7 +5,8 @@
 // share a protection domain and a pool of packet buffers (device.go), and in groups a
 // completion queue and a receive queue (group.go).
 //
-// Lock order: Transport.devicesMu, device.mu, group.mu, slotPool.mu, Transport.mu.
+// Lock order: Transport.devicesMu, device.mu, group.mu, the Registrar's, payloads.mu or
+// slotPool.mu, Transport.mu.
 package rdma
 
 import (

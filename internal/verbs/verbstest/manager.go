@@ -178,6 +178,9 @@ func (i *id) Addrs() (local, remote netip.AddrPort) {
 func (i *id) Port() (any, uint8) {
 	i.f.mu.Lock()
 	defer i.f.mu.Unlock()
+	if i.adapter == nil {
+		return nil, 0
+	}
 	return i.adapter, 1
 }
 

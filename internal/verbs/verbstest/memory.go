@@ -159,6 +159,9 @@ func (d *device) local(s verbs.Segment, access verbs.Access) (*region, error) {
 // remote returns the memory that the peer of q may reach under key.
 func (q *qp) remote(key uint32, addr uint64, n int, access verbs.Access) ([]byte, bool) {
 	if w := q.device.windows[key>>8]; w != nil && w.qp == q && w.key == key && w.access&access != 0 {
+		if q.f.Profile.LooseWindows {
+			return within(w.region.memory, addr, n)
+		}
 		return within(w.memory, addr, n)
 	}
 	if r := q.device.regions[key]; r != nil && r.access&access != 0 {

@@ -31,6 +31,12 @@ var (
 			MaxInitiatorDepth: 1, MaxResponderResources: 1},
 		ReadSegments: 1, MaxMessage: 64 << 10,
 	}
+	SoftRoCE = Profile{
+		Limits: verbs.Limits{Name: "rxe", Windows: true, LooseWindows: true, QueueDepth: 1 << 20, CQEntries: 32767, Segments: 32,
+			SRQDepth: 1 << 20, MaxInitiatorDepth: 128, MaxResponderResources: 128},
+		Inline: 512, ReadSegments: 32, MaxMessage: 8 << 20,
+	}
 
+	// Profiles are those of hardware, which Soft-RoCE cannot stand in for.
 	Profiles = []Profile{MLX5, IWARP, Minimal}
 )
