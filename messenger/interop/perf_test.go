@@ -1,0 +1,35 @@
+//go:build interop
+
+package interop
+
+import (
+	"bufio"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/goxio/goxio/messenger/internal/cephlab"
+)
+
+// Debian 12 does not ship the client, so this test runs only under scripts/interop.
+func TestCephPerfClientCompletes(t *testing.T) {
+	cephlab.Require(t, "ceph_perf_msgr_client")
+	server := exec.CommandContext(t.Context(), build(t, "cmd/xio-bench"), "serve", "v2:127.0.0.1:0")
+	out := must(server.StdoutPipe())
+	check(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() }) // The test's context has killed it.
+	addr, ok := strings.CutPrefix(strings.TrimSpace(must(bufio.NewReader(out).ReadString('\n'))), "listening on ")
+	if !ok {
+		t.Fatalf("xio-bench says %q", addr)
+	}
+	// The client keeps 8 requests in flight and ends at the last, so a single lost reply does
+	// not stop it. At depth 1 it would.
+	for _, run := range []string{"8 5000 0 4096", "8 200 0 1048576", "1 2000 0 4096"} {
+		for _, failures := range []string{"0", "500"} {
+			args := strings.Fields(addr + " 1 " + run + " --no-mon-config --conf=/dev/null --ms_initial_backoff=0.01 --ms_inject_socket_failures=" + failures)
+			if got := execute(t, nil, "ceph_perf_msgr_client", args...); got.status != 0 || !strings.Contains(got.out, "Total op") {
+				t.Errorf("%v: %+v", args, got)
+			}
+		}
+	}
+}
