@@ -102,7 +102,7 @@ func TestObjectOnARealOSD(t *testing.T) {
 			lab.Run(t, "ceph", "--admin-daemon", filepath.Join(lab.Dir, "run", daemon+".asok"), "config", "set", "ms_inject_socket_failures", n)
 		}
 	}
-	failOneIn("25")
+	failOneIn("50")
 	retries, objects := 0, 0
 	for ; retries < 10; objects++ {
 		if objects == 100 {

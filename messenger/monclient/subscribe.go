@@ -170,9 +170,8 @@ func decodeUpdates(kind MapKind, front []byte) (updates []Update, oldest uint32,
 		u.Epoch = m.Epoch
 		d.Fail(err)
 	case FSMaps:
-		d.Skip(16 + 4) // The fsid, and an epoch that monitors leave at 0.
-		u.Data = front[len(front)-d.Remaining():]
-		fallthrough
+		u.Epoch = d.U32()
+		u.Data = d.Raw(d.Remaining())
 	case MgrMaps:
 		d.Struct(anyVersion, func(uint8) { u.Epoch = d.U32() })
 	}
