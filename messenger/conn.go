@@ -48,16 +48,17 @@ type Conn struct {
 
 	// mu comes after Messenger.mu. It is held neither while the session is used nor while
 	// user code runs.
-	mu       sync.Mutex
-	peer     wire.Peer
-	up       bool  // the session has come up, and its features are known
-	everUp   bool  // some session has
-	fault    error // why the link is down
-	resets   uint64
-	closing  bool
-	local    bool  // this end chose to end the connection
-	err      error // why it has ended
-	progress chan struct{}
+	mu        sync.Mutex
+	peer      wire.Peer
+	up        bool  // the session has come up, and its features are known
+	everUp    bool  // some session has
+	fault     error // why the link is down
+	resets    uint64
+	lastReset error
+	closing   bool
+	local     bool  // this end chose to end the connection
+	err       error // why it has ended
+	progress  chan struct{}
 
 	queue      priorityQueue[*entry]
 	backlog    int // the queue, and the entry that is being offered

@@ -56,7 +56,7 @@ func (w wireSide) Down(cause error) {
 func (w wireSide) RemoteReset(cause error) {
 	c := w.c
 	c.mu.Lock()
-	c.up, c.fault = false, cause
+	c.up, c.fault, c.lastReset = false, cause, cause
 	c.resets++
 	verdicts := c.abandonCalls(cause)
 	if c.policy.ResetCheck {

@@ -192,7 +192,7 @@ func (c *Conn) forward(e *entry) (full bool) {
 		case c.err != nil:
 			err = c.err
 		case c.policy.ResetCheck && c.resets != resets:
-			err = wire.ErrReset
+			err = c.lastReset
 		case p == nil:
 			c.queue.restore(e)
 			return true

@@ -85,9 +85,6 @@ func (s *session) dialOnce(l *link, cfg xio.DialConfig, paths []string) {
 			case err == nil && l.dropped:
 				xs.Abort(wire.ErrClosed)
 			case err != nil && !l.dropped:
-				if !l.down {
-					s.conn.Down(err)
-				}
 				s.linkEnded(l, err)
 			}
 		})

@@ -146,9 +146,12 @@ func (s *session) linkEnded(l *link, cause error) {
 	switch cause = dialFailure(cause); {
 	case s.current.Load() != nil || len(s.offers) > 0:
 	case !s.canDial():
+		if l.dialled && !l.down { // a single try ends with no EventDown
+			s.conn.Down(cause)
+		}
 		s.finish(cause)
 	case !l.dialled || errors.Is(cause, errCrossed):
-	case errors.Is(cause, wire.ErrClosed) && s.peerMayReturn(cause):
+	case errors.Is(cause, wire.ErrClosed) && isRejection(cause):
 		s.conn.Down(cause)
 	default:
 		s.finish(cause)
@@ -156,8 +159,8 @@ func (s *session) linkEnded(l *link, cause error) {
 	s.pause()
 }
 
-// peerMayReturn tells a peer that is shutting down from our own endpoint's end.
-func (s *session) peerMayReturn(cause error) bool {
+// isRejection tells a peer that is shutting down, and may return, from our own endpoint's end.
+func isRejection(cause error) bool {
 	_, rejected := errors.AsType[*xio.RejectError](cause)
 	return rejected
 }
