@@ -26,7 +26,7 @@ type channel struct {
 	known     bool      // the peer has heard of it
 	closedAt  core.Time // when our detach was queued
 	gone      bool
-	abandoned []transport.Target
+	abandoned []abandonedGrant
 }
 
 func (ch *channel) ID() uint32           { return ch.id }
@@ -94,18 +94,28 @@ func (n *nexus) endLingering() {
 	}
 }
 
-func (ch *channel) Abandon(t transport.Target) {
+type abandonedGrant struct {
+	target transport.Target
+	done   func()
+}
+
+func (ch *channel) Abandon(t transport.Target, done func()) {
+	if done == nil {
+		done = func() {}
+	}
 	n := ch.n
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if ch.abandoned = append(ch.abandoned, t); ch.gone {
+	if ch.abandoned = append(ch.abandoned, abandonedGrant{t, done}); ch.gone {
 		ch.revoke()
 	}
 }
 
 func (ch *channel) revoke() {
-	for _, t := range ch.abandoned {
-		ch.n.info.Placer.Revoke(t, func() {})
+	for _, g := range ch.abandoned {
+		if !ch.n.info.Placer.Revoke(g.target, g.done) {
+			g.done()
+		}
 	}
 	ch.abandoned = nil
 }

@@ -105,6 +105,7 @@ func (n *nexus) fail(cause error) {
 	lost := n.sortedChannels()
 	for _, ch := range lost {
 		ch.gone = true
+		ch.revoke()
 	}
 	clear(n.channels)
 	n.ready.Reset(0)

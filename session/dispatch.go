@@ -84,6 +84,9 @@ func (s *machine) advance() {
 		s.admit(requests)
 		s.nextRequest()
 	}
+	if s.accessing() {
+		s.advanceAccesses()
+	}
 	s.checkRoom()
 }
 

@@ -149,7 +149,7 @@ func (c *connection) receiveFinAck() error {
 // checkDrained acks a FIN once it can. A connection that the session has left has nothing to drain.
 func (c *connection) checkDrained() {
 	s := c.s
-	if c.finPending && (c != s.conn || s.handled() >= c.finLast && s.out[replies].ring.Len() == 0) {
+	if c.finPending && (c != s.conn || s.handled() >= c.finLast && s.out[replies].ring.Len() == 0 && !s.accessing()) {
 		_ = c.fire(eventDrained, nil) // valid in every state in which a FIN can be pending
 	}
 }
@@ -179,7 +179,7 @@ func (s *machine) Close(reason string) {
 
 // quiet reports whether ending now would lose nothing that this end knows of.
 func (s *machine) quiet() bool {
-	return s.loss() == nil && s.out[replies].ring.Len() == 0 && s.handled() == s.in[requests].queue.Last()
+	return s.loss() == nil && !s.accessing() && s.out[replies].ring.Len() == 0 && s.handled() == s.in[requests].queue.Last()
 }
 
 func (s *machine) endOrderly() { s.end(s.refusal, wire.Farewell{}, true) }

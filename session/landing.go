@@ -110,6 +110,13 @@ func (c *connection) Land(f wire.Frame) (to mempool.Segment, verify bool, err er
 	if c != s.conn {
 		return to, false, nil
 	}
+	if f.Has(wire.FlagRemote) {
+		if to, err = s.remoteLanding(f); err != nil {
+			return mempool.Segment{}, false, err
+		}
+		to.Buffer.Retain()
+		return to, c.link.Checksums, nil
+	}
 	in, chunk, err := s.awaiting(f)
 	if err != nil {
 		return to, false, err

@@ -39,6 +39,7 @@ type machine struct {
 	calls
 	dispatcher
 	acks
+	remoteMemory *remote
 
 	id          uint64
 	token       wire.Token
@@ -174,7 +175,7 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 	if s.ended != nil {
 		return
 	}
-	s.unbind()
+	s.unbind(cause)
 	s.salvageReplies()
 	// If both FINs were seen and nothing is outstanding, only the last word was lost.
 	if !orderly && s.closing && s.peerClosing && s.quiet() {
@@ -186,6 +187,7 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 		s.ending.Loss = outcome(cause)
 	}
 	s.failCalls(cause)
+	s.endRemote(cause)
 	s.endFlushes()
 	s.openRooms()
 	s.dropOutgoing()

@@ -33,6 +33,9 @@ func (c *connection) Output(b *core.Batch) (more bool) {
 			more = true
 		}
 	}
+	if s.remoteMemory != nil && c.writeRemote(b) {
+		more = true
+	}
 	s.checkRoom()
 	c.queued = more
 	return more

@@ -83,7 +83,12 @@ func (s *machine) receiveSignal(f wire.Frame) error {
 	switch f.Type() {
 	case wire.TypeAck:
 		return s.receiveAck(f)
+	case wire.TypeRemote:
+		return s.receiveRemote(f)
 	case wire.TypeChunk:
+		if f.Has(wire.FlagRemote) {
+			return s.receiveRemoteChunk(f)
+		}
 		return s.receiveChunk(f)
 	case wire.TypeGrant:
 		return s.receiveGrant(f)
@@ -184,7 +189,7 @@ func (s *machine) dropUnacknowledged() {
 		for l.queue.Last() > l.complete {
 			in := l.queue.PopLast()
 			if in.placed && !in.revoking {
-				s.conn.ch.Abandon(in.target)
+				s.conn.ch.Abandon(in.target, nil)
 			}
 			in.discard()
 		}

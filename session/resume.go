@@ -41,7 +41,7 @@ func positionFields(p *wire.Position) []zap.Field {
 func (s *machine) beginHello(c *connection) {
 	if s.conn != nil {
 		s.retiring, s.conn.path.conn = s.conn, nil
-		s.unbind()
+		s.unbind(errMoved)
 	}
 	s.epoch++
 	hello := wire.Hello{Token: s.token, Epoch: s.epoch, Position: s.position()}
@@ -60,7 +60,7 @@ func (s *machine) serveHello(ch core.Channel, hello *wire.Hello) error {
 	}
 	s.epoch = hello.Epoch
 	if old := s.conn; old != nil {
-		s.unbind()
+		s.unbind(errMoved)
 		old.allow(s.cfg.HandshakeTimeout) // for its FIN
 		old.checkDrained()
 	}
@@ -143,11 +143,13 @@ func (s *machine) mark() (sum uint64) {
 }
 
 // unbind stops using the connection, and forgets what arrived on it but is not whole.
-func (s *machine) unbind() {
+func (s *machine) unbind(cause error) {
 	if s.conn == nil {
 		return
 	}
 	s.dropUnacknowledged()
+	s.unbindRemote(cause)
+	s.dispatchSoon()
 	s.conn, s.grantCheckAt = nil, 0
 	s.downSince = s.cfg.Host.Now()
 }
@@ -161,7 +163,7 @@ func (s *machine) lose(c *connection, cause error) {
 		return
 	}
 	if inUse {
-		s.unbind()
+		s.unbind(cause)
 	} else if c.state == Setup {
 		farewell.Code = wire.CodeReset // in case the peer has accepted
 	}

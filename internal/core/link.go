@@ -98,7 +98,8 @@ type Channel interface {
 	// Later asks for a call of Stream.Linger in a few milliseconds.
 	Later()
 	// Abandon revokes a grant once the peer can be sending nothing more on this channel.
-	Abandon(transport.Target)
+	// done, unless nil, then runs under any lock.
+	Abandon(t transport.Target, done func())
 	// Close says farewell. Stream.Lost follows when the peer has answered.
 	Close(wire.Farewell)
 	// Fail ends the whole link.

@@ -115,6 +115,7 @@ type Waiter struct {
 // goroutine and none blocks. Plain segments of a message that is submitted or replied
 // add up to at most wire.MaxBody.
 type Session interface {
+	Remote
 	ID() uint64
 	Peer() Peer
 	Log() *trace.Log

@@ -54,6 +54,7 @@ const (
 	TypeWant
 	TypeYield
 	TypeProbe
+	TypeRemote
 	TypeAuth
 	TypeSetup
 	TypeAccept
@@ -68,7 +69,7 @@ const (
 )
 
 var typeNames = [...]string{
-	"", "send", "receipt", "call", "reply", "chunk", "ack", "grant", "cancel", "want", "yield", "probe",
+	"", "send", "receipt", "call", "reply", "chunk", "ack", "grant", "cancel", "want", "yield", "probe", "remote",
 	"auth", "setup", "accept", "hello", "welcome", "fin", "fin-ack", "detach", "link-setup", "link-close", "beat",
 }
 
@@ -97,6 +98,7 @@ const (
 	FlagFailed                      // reply: the header is an error's text; cancel: the deadline passed
 	FlagPlaced                      // grant, chunk: the data travels beside the stream
 	FlagOpen                        // the first frame of a channel
+	FlagRemote                      // chunk: of remote memory; see Verb
 )
 
 // A Frame is a head, which starts with the prefix, and a body. The prefix is:
@@ -139,7 +141,7 @@ func (f Frame) Payload() []byte { return f[PrefixSize:f.HeadSize()] }
 func (f Frame) Word(i int) uint64 { return le.Uint64(f[PrefixSize+8*i:]) }
 
 // wordCounts has the least number of words in each such frame. Later versions may add more.
-var wordCounts = [256]uint8{TypeChunk: 4, TypeAck: 5, TypeGrant: 3, TypeCancel: 1, TypeYield: 1, TypeProbe: 1}
+var wordCounts = [256]uint8{TypeChunk: 4, TypeAck: 5, TypeGrant: 3, TypeCancel: 1, TypeYield: 1, TypeProbe: 1, TypeRemote: 6}
 
 // Measure checks the frame at the start of p and returns its size; for a chunk, whose
 // body is streamed, that of the head. If p is too short, size is the length needed to
