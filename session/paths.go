@@ -37,17 +37,18 @@ type dialler struct {
 
 // A path is one way to the peer.
 type path struct {
-	addr     transport.Address
-	rank     int // its place in paths
-	portal   bool
-	unusable bool
-	worked   bool // the peer was reached here
-	conn     *connection
-	retryAt  core.Time
-	backoff  backoff.Backoff
-	failures uint64 // since it last worked
-	retried  bool   // once already, after a stale link
-	err      error
+	addr      transport.Address
+	rank      int // its place in paths
+	portal    bool
+	unusable  bool
+	helloOnly bool // it is not encrypted, and another path is
+	worked    bool // the peer was reached here
+	conn      *connection
+	retryAt   core.Time
+	backoff   backoff.Backoff
+	failures  uint64 // since it last worked
+	retried   bool   // once already, after a stale link
+	err       error
 }
 
 func (s *machine) Connect() {
@@ -67,8 +68,12 @@ func (s *machine) Connect() {
 
 func (s *machine) setPaths(addrs []transport.Address) {
 	s.paths = nil
+	encrypted := slices.ContainsFunc(addrs, func(a transport.Address) bool { return a.Scheme == transport.TLS })
 	for _, addr := range addrs {
-		s.paths = append(s.paths, &path{addr: addr, backoff: backoff.Backoff{Min: s.cfg.MinBackoff, Max: s.cfg.MaxBackoff}})
+		s.paths = append(s.paths, &path{
+			addr: addr, helloOnly: encrypted && addr.Scheme != transport.TLS,
+			backoff: backoff.Backoff{Min: s.cfg.MinBackoff, Max: s.cfg.MaxBackoff},
+		})
 	}
 	s.rankPaths()
 	s.lineUp(s.paths, nil)
@@ -89,7 +94,7 @@ func (s *machine) lineUp(paths []*path, except *path) core.Time {
 	for _, p := range paths {
 		if p != except && !p.unusable {
 			// One that is known to fail does not hold up the others.
-			if p.retryAt = at; p.failures == 0 {
+			if p.retryAt = at; p.failures == 0 && (s.established || !p.helloOnly) {
 				at += stagger
 			}
 		}
@@ -113,8 +118,6 @@ func offered(link *core.LinkInfo, uri string) (transport.Address, error) {
 	switch local := addr.Scheme == transport.SHM || ip.IsLoopback() || addr.Host == "localhost"; {
 	case local && !link.SameMachine && addr.Host != link.Remote.Host || addr.Scheme == transport.SHM && !link.SameMachine:
 		return addr, errors.New("the peer is on another machine")
-	case link.Encrypted && addr.Scheme != transport.TLS:
-		return addr, errors.New("it would drop encryption")
 	}
 	return addr, nil
 }
@@ -148,7 +151,7 @@ func (s *machine) learnPortals(lead *connection, uris []string, move bool) {
 // wants reports whether p would be better than what the session has, or is getting.
 func (s *machine) wants(p *path) bool {
 	switch {
-	case p.unusable:
+	case p.unusable || p.helloOnly && !s.established:
 		return false
 	case s.conn != nil:
 		return p.rank < s.conn.path.rank && s.refusal == nil
@@ -192,17 +195,19 @@ func (s *machine) steer() {
 }
 
 func (s *machine) join(c *connection) {
-	switch {
-	case !s.established:
+	if !s.established {
 		s.joining = c
 		s.beginSetup(c)
-	case c.link.Incarnation == s.peer.Incarnation:
+		return
+	}
+	switch err := s.mayResume(c.link); {
+	case err == nil:
 		s.joining = c
 		s.beginHello(c)
-	case c.path.worked && s.conn == nil:
+	case errors.Is(err, errOtherEndpoint) && c.path.worked && s.conn == nil:
 		s.fail(s.explain(core.ErrPeerRestarted))
 	default:
-		s.lose(c, errOtherEndpoint)
+		s.lose(c, err)
 	}
 }
 
@@ -264,17 +269,20 @@ func (s *machine) pathFailed(p *path, cause error) {
 	if trace.Worth(p.failures) {
 		write("path failed", zap.Stringer("path", p.addr), zap.Uint64("failures", p.failures), zap.Error(cause))
 	}
-	if !s.established && !s.dial.Persist && !slices.ContainsFunc(s.paths, func(p *path) bool { return p.failures == 0 }) {
+	if !s.established && !s.dial.Persist && !slices.ContainsFunc(s.paths, func(p *path) bool { return p.failures == 0 && !p.helloOnly }) {
 		s.fail(s.everyPathError())
 	} else if news {
 		s.owner.Changed(change)
 	}
 }
 
-func (s *machine) everyPathError() error {
-	err := s.paths[0].err
-	for _, p := range s.paths[1:] {
-		err = fmt.Errorf("%w; %w", err, p.err)
+func (s *machine) everyPathError() (err error) {
+	for _, p := range s.paths {
+		if err == nil {
+			err = p.err
+		} else if p.err != nil {
+			err = fmt.Errorf("%w; %w", err, p.err)
+		}
 	}
 	return err
 }

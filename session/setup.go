@@ -48,6 +48,7 @@ func (s *machine) serveSetup(ch core.Channel, first wire.Frame) error {
 	c := s.acceptConnection(ch)
 	s.joining, s.opts.SendQueue = c, s.cfg.SendQueue
 	s.local, s.remote = c.link.Local, c.link.Remote
+	s.meet(c.link)
 	c.enter(Setup, s.cfg.HandshakeTimeout)
 	if err := s.chargeWindows(); err != nil {
 		s.fail(err)
@@ -130,7 +131,7 @@ func (c *connection) receiveSetup(f wire.Frame) error {
 	s.id, s.token, s.epoch = setup.Session, setup.Token, setup.Epoch
 	s.log, c.log = s.log.With(trace.ID("session", s.id)), c.log.With(trace.ID("session", s.id))
 	c.log.Trace("setup received", termsFields(setup.Terms)...)
-	s.peer = core.Peer{Terms: setup.Terms, Lossy: setup.Terms.Lossy, Incarnation: c.link.Incarnation}
+	s.peer.Terms, s.peer.Lossy = setup.Terms, setup.Terms.Lossy
 	if err := s.table.register(s); err != nil {
 		s.fail(err)
 		return nil
@@ -167,9 +168,16 @@ func (c *connection) receiveAccept(f wire.Frame) error {
 		s.fail(err)
 		return nil
 	}
-	s.peer = core.Peer{Terms: accept.Terms, Incarnation: c.link.Incarnation}
+	s.peer.Terms = accept.Terms
+	s.meet(c.link)
 	if !s.dial.NoUpgrade {
 		s.learnPortals(c, accept.Portals, accept.Move)
+	}
+	for _, p := range s.paths {
+		if err := s.mayCarry(p.addr.Scheme); err != nil {
+			c.log.Info("path passed over", zap.Stringer("path", p.addr), zap.Error(err))
+			p.unusable, p.err = true, err
+		}
 	}
 	s.establish(c)
 	return nil
@@ -215,6 +223,8 @@ func (s *machine) redirect(c *connection, uris []string) {
 	for _, uri := range uris {
 		if addr, err := offered(c.link, uri); err != nil {
 			problem = err
+		} else if c.link.Encrypted && addr.Scheme != transport.TLS {
+			problem = fmt.Errorf("%v: %w", addr, errDropsEncryption)
 		} else {
 			addrs = append(addrs, addr)
 		}

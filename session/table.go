@@ -83,7 +83,7 @@ func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 	if s != nil {
 		s.mu.Lock()
 		defer s.unlock()
-		if s.established && s.ended == nil && ch.Link().Incarnation == s.peer.Incarnation {
+		if s.established && s.ended == nil && s.mayResume(ch.Link()) == nil {
 			return s.serveHello(ch, &hello)
 		}
 	}

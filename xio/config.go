@@ -3,6 +3,7 @@ package xio
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"math"
@@ -29,8 +30,11 @@ type Config struct {
 	Logger *zap.Logger
 	// Pool holds large messages. Without one, the endpoint makes its own and closes it.
 	Pool *mempool.Pool
-	// Network, if set, carries tcp:// in place of the operating system. See package xiotest.
+	// Network, if set, carries tcp:// and tls:// in place of the operating system. See package xiotest.
 	Network Network
+	// TLS has the certificates for tls://, which is always TLS 1.3. Unless its ClientAuth says
+	// otherwise, a listener demands a certificate from ClientCAs, or failing those from RootCAs.
+	TLS *tls.Config
 
 	// Poll is the longest that a reader spins before it parks (50 µs). It spins only while
 	// that pays and a core is free.

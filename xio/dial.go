@@ -32,6 +32,9 @@ type DialConfig struct {
 	OwnLink bool
 	// LinkKey keeps sessions apart: they share a link only if it is equal. Give it the credentials' name.
 	LinkKey string
+	// TrustedFabric lets a session that is set up over tls:// move to RDMA or shared memory,
+	// which are not encrypted, if the listener allows that too.
+	TrustedFabric bool
 }
 
 // Dial is DialWith the zero DialConfig.
@@ -85,10 +88,13 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 			return nil, fmt.Errorf("xio: %w %q: dialling needs a host and a port", ErrBadAddress, addr)
 		}
 	}
+	if err := checkEncryptedPaths(addrs, cfg.TrustedFabric); err != nil {
+		return nil, err
+	}
 	if err := checkSetupData(cfg.Data); err != nil {
 		return nil, fmt.Errorf("xio: %w", err)
 	}
-	s := e.newSession(cfg.Features | cfg.RequiredFeatures)
+	s := e.newSession(cfg.Features|cfg.RequiredFeatures, cfg.TrustedFabric)
 	s.greet = func(g *core.Greeting) {
 		identity, err := cfg.Authenticate(g.Context, &Exchange{g})
 		if g.Context.Err() == nil {
@@ -98,7 +104,7 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 	}
 	s.core = e.table.New((*owner)(s), core.Dial{
 		Paths: addrs, Options: cfg.Handler.options(), Credentials: cfg.LinkKey,
-		Terms:        wire.Terms{Features: s.features, Required: cfg.RequiredFeatures, Lossy: cfg.Lossy, Data: bytes.Clone(cfg.Data)},
+		Terms:        wire.Terms{Features: s.features, Required: cfg.RequiredFeatures, Lossy: cfg.Lossy, Data: bytes.Clone(cfg.Data), TrustedFabric: cfg.TrustedFabric},
 		Authenticate: cfg.Authenticate != nil, Persist: persist, NoUpgrade: cfg.NoUpgrade, OwnLink: cfg.OwnLink,
 	})
 	s.attach(cfg.Handler)

@@ -15,6 +15,7 @@ import (
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/internal/transport/secure"
 	"github.com/goxio/goxio/internal/transport/shm"
 	"github.com/goxio/goxio/internal/transport/stream"
 	"github.com/goxio/goxio/internal/transport/tcp"
@@ -91,12 +92,14 @@ func (e *Endpoint) addTransports(all map[string]transport.Transport) {
 	all[transport.TCP] = tcp.New()
 	all[transport.SHM] = shm.New(shm.Config{Log: e.log, Admit: e.cfg.AdmitUser, HandshakeTimeout: e.cfg.HandshakeTimeout})
 	all[transport.RDMA] = rdma.New(rdma.Config{Log: e.log, MaxPinned: e.cfg.MaxPinnedMemory})
+	all[transport.TLS] = secure.New(e.cfg.TLS, nil)
 	switch network := e.cfg.Network.(type) {
 	case nil:
 	case driver.Override:
 		network(all, e.log)
 	default:
 		all[transport.TCP] = stream.New(transport.TCP, network.DialContext, network.Listen)
+		all[transport.TLS] = secure.New(e.cfg.TLS, network)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -25,6 +26,9 @@ type ListenConfig struct {
 	// Accept decides on each session, and may block. nil accepts, an error from Redirect
 	// redirects, and any other error rejects with its text; see RejectError.
 	Accept func(context.Context, *Offer) error
+	// TrustedFabric has sessions set up on the tls:// addresses alone. They may then move to
+	// RDMA or shared memory, which are not encrypted and take no new session.
+	TrustedFabric bool
 }
 
 // An Offer is a session that waits for Accept, with the answer that it will get.
@@ -65,6 +69,9 @@ func (e *Endpoint) ListenWith(ctx context.Context, cfg ListenConfig, uris ...str
 	}
 	if err := checkPortals(uris); err != nil {
 		return nil, fmt.Errorf("xio: %w", err)
+	}
+	if cfg.TrustedFabric && !slices.ContainsFunc(addrs, isTLS) {
+		return nil, errFabricWithoutTLS
 	}
 	cfg.Features |= cfg.RequiredFeatures
 	l := &Listener{endpoint: e, cfg: cfg}
@@ -120,7 +127,10 @@ func (l *Listener) admit(c core.Session, lead string) (core.Owner, error) {
 	if l.closed.Load() {
 		return nil, fmt.Errorf("%w: the listener takes no more sessions", ErrClosed)
 	}
-	s := l.endpoint.newSession(l.cfg.Features)
+	if l.cfg.TrustedFabric && !strings.HasPrefix(lead, transport.TLS+":") {
+		return nil, errHellosOnly
+	}
+	s := l.endpoint.newSession(l.cfg.Features, l.cfg.TrustedFabric)
 	s.core = c
 	s.greet = func(g *core.Greeting) {
 		if err := l.answer(s, g, lead); err != nil {
@@ -159,7 +169,7 @@ func (l *Listener) answer(s *Session, g *core.Greeting, lead string) error {
 	}
 	portals := slices.DeleteFunc(slices.Clone(offer.Portals), func(uri string) bool { return uri == lead })
 	return s.core.Accept(core.Answer{
-		Terms:   wire.Terms{Features: l.cfg.Features, Required: l.cfg.RequiredFeatures, Lossy: offer.Lossy, Data: offer.Data},
+		Terms:   wire.Terms{Features: l.cfg.Features, Required: l.cfg.RequiredFeatures, Lossy: offer.Lossy, Data: offer.Data, TrustedFabric: l.cfg.TrustedFabric},
 		Options: offer.Handler.options(), Portals: portals, Move: len(portals) == len(offer.Portals),
 	})
 }

@@ -3,6 +3,7 @@ package xio
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"sync"
 
@@ -12,11 +13,12 @@ import (
 
 // A Session is an ordered, resumable stream of messages each way between two endpoints.
 type Session struct {
-	endpoint *Endpoint
-	core     core.Session
-	handler  Handler // fixed before the first message or event
-	greet    func(*core.Greeting)
-	features uint64
+	endpoint      *Endpoint
+	core          core.Session
+	handler       Handler // fixed before the first message or event
+	greet         func(*core.Greeting)
+	features      uint64
+	trustedFabric bool
 
 	life        context.Context // its cause is why the session ended
 	end         context.CancelCauseFunc
@@ -42,10 +44,14 @@ type Peer struct {
 	Incarnation uint64
 	// Lossy says that the session ends at its first link fault.
 	Lossy bool
+	// Certificates is the peer's verified chain, leaf first, if the session was set up over tls://.
+	Certificates []*x509.Certificate
+	// Encrypted says that the session runs over tls:// alone, wherever it moves.
+	Encrypted bool
 }
 
-func (e *Endpoint) newSession(features uint64) *Session {
-	s := &Session{endpoint: e, features: features, up: make(chan struct{}), settled: make(chan struct{})}
+func (e *Endpoint) newSession(features uint64, trustedFabric bool) *Session {
+	s := &Session{endpoint: e, features: features, trustedFabric: trustedFabric, up: make(chan struct{}), settled: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	return s
 }
@@ -58,7 +64,10 @@ func (s *Session) Peer() Peer {
 	p := s.core.Peer()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Peer{Data: p.Terms.Data, Features: s.features & p.Terms.Features, Identity: s.identity, Incarnation: p.Incarnation, Lossy: p.Lossy}
+	return Peer{
+		Data: p.Terms.Data, Features: s.features & p.Terms.Features, Identity: s.identity, Incarnation: p.Incarnation, Lossy: p.Lossy,
+		Certificates: p.Identity.Chain, Encrypted: p.Encrypted && (!s.trustedFabric || !p.Terms.TrustedFabric),
+	}
 }
 
 // Snapshot returns the session's state, paths and queues, and what it is waiting for.

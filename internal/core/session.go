@@ -89,6 +89,8 @@ type Peer struct {
 	Features    uint64 // agreed
 	Lossy       bool
 	Incarnation uint64
+	Encrypted   bool // at setup
+	Identity    transport.Identity
 }
 
 // An Op is a request to submit.

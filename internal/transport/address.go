@@ -56,7 +56,7 @@ func parse(uri string) (a Address, err error) {
 		return a, nil
 	case TCP, TLS, RDMA:
 	default:
-		return a, fmt.Errorf("unknown scheme %q: use tcp, shm or rdma", scheme)
+		return a, fmt.Errorf("unknown scheme %q: use tcp, tls, shm or rdma", scheme)
 	}
 	hostPort, query, hasQuery := strings.Cut(rest, "?")
 	host, port, err := net.SplitHostPort(hostPort)

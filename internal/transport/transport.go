@@ -68,6 +68,8 @@ type Info struct {
 	Intact bool
 	// Encrypted says that nobody else can read or change the stream.
 	Encrypted bool
+	// Identity, on an encrypted handle, may be called once a byte has been read.
+	Identity func() Identity
 }
 
 // A Piece is a run of bytes to write.

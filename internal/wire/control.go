@@ -39,6 +39,8 @@ type Terms struct {
 	MaxMessage uint32 `codec:"max_message"`
 	Lossy      bool   `codec:"lossy"`
 	Data       []byte `codec:"data"`
+	// TrustedFabric lets a session that is set up over TLS move to RDMA or shared memory.
+	TrustedFabric bool `codec:"trusted_fabric,omitempty"`
 }
 
 // Setup asks for a session. It replaces one with the same token and an older epoch, whose accept was lost.

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"net"
 	"os"
@@ -39,11 +40,13 @@ type handle struct {
 
 func newHandle(scheme string, conn net.Conn) *handle {
 	h := &handle{conn: conn, pumps: 2, info: transport.Info{
-		Local:     transport.NetAddress(scheme, conn.LocalAddr()),
-		Remote:    transport.NetAddress(scheme, conn.RemoteAddr()),
-		Intact:    scheme == transport.TLS,
-		Encrypted: scheme == transport.TLS,
+		Local:  transport.NetAddress(scheme, conn.LocalAddr()),
+		Remote: transport.NetAddress(scheme, conn.RemoteAddr()),
 	}}
+	if secure, ok := conn.(*tls.Conn); ok && scheme == transport.TLS {
+		h.info.Intact, h.info.Encrypted = true, true
+		h.info.Identity = sync.OnceValue(func() transport.Identity { return transport.IdentityOf(secure.ConnectionState()) })
+	}
 	h.inputChanged.L, h.outputChanged.L, h.stateChanged.L = &h.mu, &h.mu, &h.mu
 	go h.pumpInput()
 	go h.pumpOutput()
