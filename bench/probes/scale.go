@@ -76,7 +76,8 @@ func stream(withSmallCalls bool) func(*client) (rig.Figures, error) {
 			loops = append(loops, small)
 		}
 		f, _, _, err = c.measure(loops...)
-		f.BytesPerSec = f.OpsPerSec * size
+		// Costs per call would mix the two sizes.
+		f.BytesPerSec, f.CPUPerOp, f.AllocsPerOp = f.OpsPerSec*size, 0, 0
 		return f, err
 	}
 }

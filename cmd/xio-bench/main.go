@@ -29,6 +29,8 @@ const (
 	exitUsage  = 2
 )
 
+const tryHelp = "Try xio-bench --help."
+
 type commands struct {
 	Survey  surveyCommand  `cmd:"" default:"withargs" help:"Make a short run on every usable transport (the default)."`
 	Serve   serveCommand   `cmd:"" help:"Answer clients until a signal."`
@@ -67,7 +69,7 @@ func execute(ctx context.Context, args []string, con console) int {
 	}
 	fmt.Fprintln(con.err, "xio-bench:", err)
 	if errors.As(err, new(usageError)) || errors.Is(err, xio.ErrBadAddress) {
-		fmt.Fprintln(con.err, "Try xio-bench --help.")
+		fmt.Fprintln(con.err, tryHelp)
 		return exitUsage
 	}
 	return exitFailed

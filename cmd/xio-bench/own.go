@@ -72,7 +72,7 @@ func startOwnServer(transport string, w workload, d diagnostics, stderr io.Write
 	if s.uri, ok = strings.CutPrefix(strings.TrimSpace(line), listeningOn); !ok {
 		cause := fmt.Sprint(s.stop())
 		if said := strings.TrimSpace(log.held.String()); said != "" {
-			cause = strings.TrimPrefix(said, "xio-bench: ")
+			cause = strings.TrimSuffix(strings.TrimPrefix(said, "xio-bench: "), "\n"+tryHelp)
 		}
 		return nil, fmt.Errorf("%w %s: %s", errNoServer, transport, cause)
 	}
