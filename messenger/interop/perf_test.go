@@ -16,11 +16,13 @@ func TestCephPerfClientCompletes(t *testing.T) {
 	cephlab.Require(t, "ceph_perf_msgr_client")
 	server := exec.CommandContext(t.Context(), build(t, "cmd/xio-bench"), "serve", "v2:127.0.0.1:0")
 	out := must(server.StdoutPipe())
+	server.Stderr = t.Output()
 	check(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() }) // The test's context has killed it.
-	addr, ok := strings.CutPrefix(strings.TrimSpace(must(bufio.NewReader(out).ReadString('\n'))), "listening on ")
+	line, err := bufio.NewReader(out).ReadString('\n')
+	addr, ok := strings.CutPrefix(strings.TrimSpace(line), "listening on ")
 	if !ok {
-		t.Fatalf("xio-bench says %q", addr)
+		t.Fatalf("xio-bench says %q: %v", line, err)
 	}
 	// The client keeps 8 requests in flight and ends at the last, so a single lost reply does
 	// not stop it. At depth 1 it would.
