@@ -2,6 +2,7 @@ package rdmalab
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,9 +93,10 @@ func (p pair) connect(t *testing.T) (dialler, acceptor end) {
 type end struct {
 	transport.Handle
 	transport.Placer
+	transport.Accessor
 }
 
-func newEnd(h transport.Handle) end { return end{h, h.(transport.Placer)} }
+func newEnd(h transport.Handle) end { return end{h, h.(transport.Placer), h.(transport.Accessor)} }
 
 func (e end) send(pieces ...transport.Piece) error {
 	for len(pieces) > 0 {
@@ -233,22 +235,32 @@ func place(pool *mempool.Pool, from, to end, n int) error {
 	if !bytes.Equal(source.Bytes(), sink.Bytes()) {
 		return fmt.Errorf("a payload of %d bytes was damaged", n)
 	}
-	revoked := make(chan struct{})
-	if !to.Revoke(target, func() { close(revoked) }) {
+	revoked := make(chan error, 1)
+	if !to.Revoke(target, func() { revoked <- nil }) {
 		return nil
 	}
-	failed := make(chan error, 1)
+	return to.outcome(revoked)
+}
+
+// outcome waits for a callback, which a failed handle makes only when it is closed.
+func (e end) outcome(result chan error) error {
 	for {
-		// A failed handle answers only when it is closed.
-		if _, err := to.Write(nil); err != nil && len(failed) == 0 {
-			failed <- err
-			to.Close()
-		}
 		select {
-		case <-revoked:
-			close(failed)
-			return <-failed
-		case <-time.After(10 * time.Millisecond):
+		case err := <-result:
+			return err
+		case <-time.After(5 * time.Millisecond):
+		}
+		if _, failure := e.Write(nil); failure != nil {
+			e.Close()
+			return cmp.Or(<-result, failure)
 		}
 	}
+}
+
+func (e end) access(write bool, pieces ...transport.Piece) error {
+	result := make(chan error, 1)
+	if err := e.Access(write, pieces, func(err error) { result <- err }); err != nil {
+		return err
+	}
+	return e.outcome(result)
 }

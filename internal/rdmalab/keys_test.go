@@ -8,6 +8,7 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
+	"github.com/goxio/goxio/mempool"
 )
 
 // A tap is a Provider that passes everything on, and lets a test change some of it.
@@ -16,6 +17,7 @@ type tap struct {
 	onParams   func(*verbs.ConnParams)
 	onRegister func(verbs.Region)
 	onPost     func(*verbs.SendRequest)
+	moreAccess verbs.Access
 }
 
 type (
@@ -84,22 +86,12 @@ func (id tapID) CreateQP(d verbs.Device, cfg verbs.QPConfig) (verbs.QP, error) {
 }
 
 func (d tapDevice) Register(memory []byte, access verbs.Access) (verbs.Region, error) {
-	if d.onPost != nil {
-		access |= d.readAccess()
-	}
+	access |= d.moreAccess
 	region, err := d.Device.Register(memory, access)
 	if err == nil && d.onRegister != nil {
 		d.onRegister(region)
 	}
 	return region, err
-}
-
-// readAccess is what the target of a READ needs.
-func (d tapDevice) readAccess() verbs.Access {
-	if d.Limits().IWARP {
-		return verbs.RemoteWrite
-	}
-	return 0
 }
 
 func (q tapQP) PostSend(requests []verbs.SendRequest) (int, error) {
@@ -109,6 +101,15 @@ func (q tapQP) PostSend(requests []verbs.SendRequest) (int, error) {
 		}
 	}
 	return q.QP.PostSend(requests)
+}
+
+// widest gives the peer all the rights to b that the device can.
+func (e end) widest(b *mempool.Buffer) transport.Target {
+	target, ok := e.Expose(b, b.Bytes(), true, true)
+	if !ok {
+		target, _ = e.Grant(b, b.Bytes())
+	}
+	return target
 }
 
 // An intruder tries every key it could come by on a second peer's buffer, which lies in
@@ -128,51 +129,39 @@ func keysReachNoOtherPeersMemory(t *testing.T, lab *Lab) {
 	defer mine.Release()
 	defer local.Release()
 	secret := noise(size)
-	theirGrant, _ := toSecond.Grant(theirs, theirs.Bytes())
+	theirGrant := toSecond.widest(theirs)
 	theirSlab := slabKey
 	check(t, exchange(toSecond, second, 1))
 
 	keys := map[string]func(server end) uint32{
 		"its own key": func(server end) uint32 {
-			own, _ := server.Grant(mine, mine.Bytes())
+			own := server.widest(mine)
 			return own.Key
 		},
 		"a revoked key for that buffer": func(server end) uint32 {
-			old, _ := server.Grant(theirs, theirs.Bytes())
+			old := server.widest(theirs)
 			server.revoke(old)
 			return old.Key
 		},
 		"a revoked key whose window is bound again": func(server end) uint32 {
-			old, _ := server.Grant(theirs, theirs.Bytes())
+			old := server.widest(theirs)
 			server.revoke(old)
-			server.Grant(mine, mine.Bytes())
+			server.widest(mine)
 			return old.Key
 		},
 		"the second peer's key": func(end) uint32 { return theirGrant.Key },
 		"the slab's key":        func(end) uint32 { return theirSlab },
 	}
 	for name, key := range keys {
-		for verb, op := range map[string]verbs.Op{"write": verbs.OpWrite, "read": verbs.OpRead} {
+		for verb, write := range map[string]bool{"write": true, "read": false} {
 			t.Run(fmt.Sprintf("%s with %s", verb, name), func(t *testing.T) {
-				turned := &tap{Provider: lab.Provider, onPost: func(r *verbs.SendRequest) {
-					if r.Op == verbs.OpWrite && len(r.Segments) > 0 {
-						r.Op = op
-					}
-				}}
+				turned := &tap{Provider: lab.Provider, moreAccess: verbs.RemoteWrite} // so that it can READ on iWARP
 				intruder, server := pair{lab.transport(t, rdma.Config{Provider: turned}), ln, target}.connect(t)
 				forged := transport.Target{Addr: theirGrant.Addr, Key: key(server)}
 				check(t, exchange(server, intruder, 1))
 				clear(local.Bytes())
 				copy(theirs.Bytes(), secret)
-				check(t, intruder.send(transport.Piece{Bytes: local.Bytes(), Buffer: local, Placed: true, Target: forged}))
-				// If the try succeeds, the byte behind it arrives, and the server hangs up.
-				_ = intruder.write([]byte{1})
-				go func() {
-					if server.expect([]byte{1}) == nil {
-						server.Close()
-					}
-				}()
-				err := intruder.failure()
+				err := intruder.access(write, transport.Piece{Bytes: local.Bytes(), Buffer: local, Target: forged})
 				if !bytes.Equal(theirs.Bytes(), secret) || !bytes.Equal(local.Bytes(), make([]byte, size)) {
 					t.Error("the second peer's data was reached")
 				}

@@ -26,6 +26,7 @@ var scenarios = []scenario{
 	closeDeliversWrittenBytes,
 	slowReaderStopsWriterWithoutRNR,
 	placesPayloads,
+	accessesOneSidedly,
 	loneWriteIsReleased,
 	keysReachNoOtherPeersMemory,
 	killedPeersLeaveTinyPoolWhole,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/mempool"
 )
 
 const (
@@ -92,7 +93,15 @@ func manyConnections(t *testing.T, lab *Lab) {
 func churnKeepsCountsFlat(t *testing.T, lab *Lab) {
 	pool := newPool(t)
 	p := lab.pair(t, rdma.Config{})
-	p.connect(t) // keeps the devices open, so that nothing is cleaned up by their closing
+	_, keeper := p.connect(t) // keeps the devices open, so that nothing is cleaned up by their closing
+	buffers := []*mempool.Buffer{must(pool.TryGet(100)), must(pool.TryGet(100))}
+	for _, b := range buffers { // either may be granted below, and stays registered from then on
+		if target, ok := keeper.Grant(b, b.Bytes()); ok {
+			keeper.revoke(target)
+		}
+		b.Release()
+	}
+	Eventually(t, "both are free", func() bool { return pool.Stats().Buffers == 0 })
 	var objects, bytes int64
 	for i := range 500 {
 		a, b := p.connect(t)

@@ -113,6 +113,47 @@ func placesPayloads(t *testing.T, lab *Lab) {
 	}
 }
 
+// The owner makes no call meanwhile, and the vector is longer than the send queue.
+func accessesOneSidedly(t *testing.T, lab *Lab) {
+	const blocks, block = 200, 512
+	const size = blocks*block + 1<<20 + 1
+	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	needWindows(t, lab, pool, a, b)
+	far, near := must(pool.TryGet(size)), must(pool.TryGet(size))
+	defer far.Release()
+	defer near.Release()
+	for _, write := range []bool{true, false} {
+		target, ok := b.Expose(far, far.Bytes(), !write, write)
+		if iwarp := lab.Model != nil && lab.Model.Profile.IWARP; ok != (write || !iwarp) {
+			t.Fatalf("Expose for writing=%v: %v", write, ok)
+		} else if !ok {
+			return
+		}
+		check(t, exchange(b, a, 1))
+		var pieces []transport.Piece
+		for at := 0; at < size; {
+			n := block
+			if at == blocks*block {
+				n = size - at
+			}
+			pieces = append(pieces, transport.Piece{Bytes: near.Bytes()[at:][:n], Buffer: near, Target: transport.Target{Addr: target.Addr + uint64(at), Key: target.Key}})
+			at += n
+		}
+		copy(near.Bytes(), noise(size))
+		before := lab.Counts()
+		check(t, a.access(write, pieces...))
+		now := lab.Counts()
+		if !bytes.Equal(near.Bytes(), far.Bytes()) || now.ReadBytes+now.WrittenBytes-before.ReadBytes-before.WrittenBytes != size {
+			t.Errorf("writing=%v: the data differ, or were not moved by the device: from %+v to %+v", write, before, now)
+		}
+		if !write {
+			wantError(t, a.access(true, pieces[0]), "remote access error") // it is exposed for reading only
+			wantError(t, a.access(false, pieces[0]), "remote access error")
+		}
+	}
+}
+
 // Nobody reads or writes after the one payload.
 func loneWriteIsReleased(t *testing.T, lab *Lab) {
 	pool := newPool(t)

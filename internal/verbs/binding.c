@@ -41,7 +41,7 @@ const char *xv_load(void) {
 	int (*fork_status)(void) = dlsym(library, "ibv_is_fork_initialized");
 	if (!fork_status || fork_status() == FORK_DISABLED)
 		dl_ibv_fork_init();
-	return NULL;
+	return xv_start_scanner() ? "cannot start a thread" : NULL;
 }
 
 static int errno_if(int failed) { return !failed ? 0 : errno ? errno : EIO; }
@@ -49,7 +49,7 @@ static int errno_if(int failed) { return !failed ? 0 : errno ? errno : EIO; }
 // Once a device is unplugged, the kernel has destroyed its objects and answers EIO.
 static int destroyed(int err) { return err == EIO ? 0 : err; }
 
-int xv_count_devices(void) {
+static int count_devices(void *a, void *b) {
 	int n;
 	struct ibv_device **list = dl_ibv_get_device_list(&n);
 	if (!list)
@@ -58,17 +58,25 @@ int xv_count_devices(void) {
 	return n;
 }
 
-void xv_refresh(void) {
+int xv_count_devices(void) { return xv_on_scanner(count_devices, NULL, NULL); }
+
+static int refresh(void *a, void *b) {
 	struct ibv_context **list = dl_rdma_get_devices(NULL);
 	if (list)
 		dl_rdma_free_devices(list);
+	return 0;
 }
 
-int xv_create_channel(struct rdma_event_channel **out) { return errno_if(!(*out = dl_rdma_create_event_channel())); }
+void xv_refresh(void) { xv_on_scanner(refresh, NULL, NULL); }
+
+static int create_channel(void *out, void *b) { return errno_if(!(*(void **)out = dl_rdma_create_event_channel())); }
+
+int xv_create_channel(struct rdma_event_channel **out) { return xv_on_scanner(create_channel, out, NULL); }
 
 void xv_destroy_channel(struct rdma_event_channel *channel) { dl_rdma_destroy_event_channel(channel); }
 
-int xv_next_event(struct rdma_event_channel *channel, struct xv_event *out) {
+static int next_event(void *channel, void *result) {
+	struct xv_event *out = result;
 	struct rdma_cm_event *event;
 	if (dl_rdma_get_cm_event(channel, &event))
 		return errno_if(1);
@@ -87,15 +95,21 @@ int xv_next_event(struct rdma_event_channel *channel, struct xv_event *out) {
 	return 0;
 }
 
+int xv_next_event(struct rdma_event_channel *channel, struct xv_event *out) { return xv_on_scanner(next_event, channel, out); }
+
 int xv_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **out) {
 	return errno_if(dl_rdma_create_id(channel, out, NULL, RDMA_PS_TCP));
 }
 
 int xv_destroy_id(struct rdma_cm_id *id) { return errno_if(dl_rdma_destroy_id(id)); }
 
-int xv_bind(struct rdma_cm_id *id, void *addr) { return errno_if(dl_rdma_bind_addr(id, addr)); }
+static int bind_addr(void *id, void *addr) { return errno_if(dl_rdma_bind_addr(id, addr)); }
 
-int xv_listen(struct rdma_cm_id *id, int backlog) { return errno_if(dl_rdma_listen(id, backlog)); }
+int xv_bind(struct rdma_cm_id *id, void *addr) { return xv_on_scanner(bind_addr, id, addr); }
+
+static int start_listening(void *id, void *backlog) { return errno_if(dl_rdma_listen(id, *(int *)backlog)); }
+
+int xv_listen(struct rdma_cm_id *id, int backlog) { return xv_on_scanner(start_listening, id, &backlog); }
 
 int xv_resolve_addr(struct rdma_cm_id *id, void *from, void *to, int ms) {
 	return errno_if(dl_rdma_resolve_addr(id, from, to, ms));

@@ -31,6 +31,10 @@ struct xv_device_event {
 	uint32_t element;
 };
 
+// For binding.c: run(a, b) on the thread of scanner.c.
+int xv_start_scanner(void);
+int xv_on_scanner(int (*run)(void *, void *), void *a, void *b);
+
 // Returns NULL, or why a library did not load.
 const char *xv_load(void);
 // Returns the number of usable devices, or a negative errno.

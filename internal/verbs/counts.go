@@ -15,12 +15,14 @@ type Counts struct {
 	RecvRequests    int64
 	SentBytes       int64 // by OpSend
 	WrittenBytes    int64 // by OpWrite
+	ReadBytes       int64 // by OpRead
 }
 
 // Like the libraries that they watch, the counters belong to the process.
 var counters struct {
-	objects, registeredBytes, registrations             atomic.Int64
-	sendRequests, recvRequests, sentBytes, writtenBytes atomic.Int64
+	objects, registeredBytes, registrations atomic.Int64
+	sendRequests, recvRequests              atomic.Int64
+	sentBytes, writtenBytes, readBytes      atomic.Int64
 }
 
 // SystemCounts returns the Counts of System.
@@ -34,5 +36,6 @@ func SystemCounts() Counts {
 		RecvRequests:    counters.recvRequests.Load(),
 		SentBytes:       counters.sentBytes.Load(),
 		WrittenBytes:    counters.writtenBytes.Load(),
+		ReadBytes:       counters.readBytes.Load(),
 	}
 }

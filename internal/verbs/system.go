@@ -2,7 +2,7 @@
 
 package verbs
 
-// #cgo LDFLAGS: -ldl
+// #cgo LDFLAGS: -ldl -lpthread
 // #include "binding.h"
 import "C"
 

@@ -155,6 +155,8 @@ func (q *qp) stage(r *SendRequest) bool {
 		counters.sentBytes.Add(length)
 	case OpWrite:
 		counters.writtenBytes.Add(length)
+	case OpRead:
+		counters.readBytes.Add(length)
 	case OpBind:
 		if len(r.Segments) != 1 {
 			return false

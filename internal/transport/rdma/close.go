@@ -105,11 +105,14 @@ func (h *handle) reclaim(freed bool) {
 	defer g.unlock()
 	g.poll(false) // other devices leave completions behind, which must not crowd out a successor's
 	for h.sends.Len() > 0 {
-		if s := h.sends.Pop(); freed && s.revoked == nil {
+		if s := h.sends.Pop(); freed && s.revoked == nil && !s.endsAccess {
 			h.retire(s)
 		} else if s.buffer != nil {
 			g.attention.Add(-1)
 		}
+	}
+	for h.accesses.Len() > 0 {
+		h.endAccess(h.err, freed)
 	}
 	for _, grant := range h.granted {
 		if !freed {

@@ -11,7 +11,7 @@ import (
 	"github.com/goxio/goxio/mempool"
 )
 
-const maxGrants = 1024 // of one handle
+const maxGrants = 4096 // of one handle
 
 // grants is the state of a handle's memory windows. A window works only through the QP
 // that bound it, and is never used for another, so a key is worthless to every other peer.
@@ -33,6 +33,7 @@ type grant struct {
 	key     uint32
 	under   *registration
 	bytes   []byte
+	rights  verbs.Access
 	revoked bool
 	ending
 }
@@ -57,6 +58,10 @@ func (h *handle) CanPlace(b *mempool.Buffer) bool {
 }
 
 func (h *handle) Grant(b *mempool.Buffer, p []byte) (transport.Target, bool) {
+	return h.grant(b, p, verbs.RemoteWrite)
+}
+
+func (h *handle) grant(b *mempool.Buffer, p []byte, rights verbs.Access) (transport.Target, bool) {
 	if !h.device.limits.Windows || b == nil || len(p) == 0 || int64(len(p)) > math.MaxUint32 {
 		return transport.Target{}, false
 	}
@@ -72,7 +77,7 @@ func (h *handle) Grant(b *mempool.Buffer, p []byte) (transport.Target, bool) {
 		return transport.Target{}, false
 	}
 	b.Retain()
-	*g = grant{window: g.window, key: verbs.NextKey(g.key), under: under, bytes: p, ending: ending{buffer: b}}
+	*g = grant{window: g.window, key: verbs.NextKey(g.key), under: under, bytes: p, rights: rights, ending: ending{buffer: b}}
 	h.granted[g.key] = g
 	h.changes.Push(change{g, verbs.OpBind}) // the Write that tells the peer posts it
 	return transport.Target{Addr: addressOf(p), Key: g.key}, true
@@ -123,8 +128,8 @@ func (h *handle) stageWindowChanges() {
 	for h.changes.Len() > 0 && h.hasRoom() {
 		c := h.changes.Pop()
 		if g := c.grant; c.op == verbs.OpBind {
-			h.stage(verbs.SendRequest{Op: c.op, Key: g.key, Window: g.window, Region: g.under.region, Access: verbs.RemoteWrite},
-				verbs.Segment{Bytes: g.bytes, Key: g.under.region.LocalKey()}, send{})
+			h.stage(verbs.SendRequest{Op: c.op, Key: g.key, Window: g.window, Region: g.under.region, Access: g.rights},
+				verbs.Segment{Bytes: g.bytes, Key: g.under.key}, send{})
 		} else {
 			h.stage(verbs.SendRequest{Op: c.op, Key: g.key}, verbs.Segment{}, send{revoked: g})
 		}

@@ -58,7 +58,14 @@ type handle struct {
 	link
 	sender
 	grants
+	accessor
 }
+
+var _ interface {
+	transport.Handle
+	transport.Placer
+	transport.Accessor
+} = (*handle)(nil)
 
 // A packet is a received slot, of which unread is left.
 type packet struct {

@@ -180,6 +180,7 @@ func (h *handle) accept(peer offer, asked verbs.ConnParams) error {
 
 	params := h.params()
 	params.InitiatorDepth = min(params.InitiatorDepth, asked.InitiatorDepth)
+	params.ResponderResources = min(params.ResponderResources, asked.ResponderResources)
 	err := h.id.Accept(params)
 	h.group.mu.Lock()
 	defer h.group.unlock()

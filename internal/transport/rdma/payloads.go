@@ -33,6 +33,7 @@ type payloads struct {
 // A registration covers a slab, or one range of it.
 type registration struct {
 	region verbs.Region
+	key    uint32 // the region's local one
 	size   int64
 	grants atomic.Int32
 	ranges map[span]*registration // nil for a range, and once the slab is deregistered
@@ -124,7 +125,7 @@ func (p *payloads) register(use string, memory []byte) (*registration, error) {
 		p.pause.start(err)
 		return nil, p.refuse(err)
 	}
-	return &registration{region: region, size: size}, nil
+	return &registration{region: region, key: region.LocalKey(), size: size}, nil
 }
 
 func (p *payloads) refuse(cause error) error {

@@ -37,6 +37,8 @@ type send struct {
 	buffer       *mempool.Buffer
 	placed       int
 	revoked      *grant
+	accessed     int
+	endsAccess   bool
 }
 
 func (h *handle) Write(pieces []transport.Piece) (int, error) {
@@ -167,7 +169,7 @@ func (h *handle) place(piece *transport.Piece) (n int) {
 		h.group.attention.Add(1)
 		h.placing += len(part)
 		h.stage(verbs.SendRequest{Op: verbs.OpWrite, Addr: piece.Target.Addr + uint64(n), Key: piece.Target.Key},
-			verbs.Segment{Bytes: part, Key: registered.region.LocalKey()}, send{buffer: piece.Buffer, placed: len(part)})
+			verbs.Segment{Bytes: part, Key: registered.key}, send{buffer: piece.Buffer, placed: len(part)})
 		n += len(part)
 	}
 	return n
@@ -197,7 +199,7 @@ func (h *handle) post() {
 
 func (h *handle) failCall(err error) { h.fail(fmt.Errorf("rdma: %s: %w", h.device.limits.Name, err)) }
 
-// pump posts what does not wait for a Write: revocations, and credits that the peer needs.
+// pump posts what does not wait for a Write: revocations, accesses, and credits that the peer needs.
 func (h *handle) pump() {
 	if h.cause != nil || !h.open {
 		return
@@ -205,6 +207,7 @@ func (h *handle) pump() {
 	if h.revoking > 0 {
 		h.stageWindowChanges()
 	}
+	h.stageAccesses()
 	if h.needsControl() && !h.controlBusy {
 		h.controlSent, h.controlBusy = true, true
 		h.stagePacket(verbs.Segment{Bytes: h.own.Bytes[packetSize:], Key: h.own.Key}, send{control: true})
@@ -234,5 +237,10 @@ func (h *handle) retire(s send) {
 		h.finish(ending{buffer: s.buffer})
 	case s.revoked != nil:
 		h.endGrant(s.revoked)
+	case s.accessed > 0:
+		h.accessRequests--
+		if h.accessBytes -= s.accessed; s.endsAccess {
+			h.endAccess(nil, true)
+		}
 	}
 }

@@ -21,6 +21,8 @@ const (
 	// Then the innocent should pause for 0.64 ms, as often as it takes.
 	rnrTimer   = 12
 	rnrRetries = 7
+
+	maxReads = 16 // outstanding in each direction
 )
 
 // No query gives the inline limit. Larger sizes than these would double a send queue's memory.
@@ -113,12 +115,11 @@ func (h *handle) createQP() (err error) {
 	return err
 }
 
-// params asks for one READ each way: iWARP needs that even where none is ever posted.
 func (h *handle) params() verbs.ConnParams {
 	return verbs.ConnParams{
 		Data:               offer{baseWindow, packetSize}.encode(),
-		InitiatorDepth:     uint8(min(1, h.device.limits.MaxInitiatorDepth)),
-		ResponderResources: uint8(min(1, h.device.limits.MaxResponderResources)),
+		InitiatorDepth:     uint8(min(maxReads, h.device.limits.MaxInitiatorDepth)),
+		ResponderResources: uint8(min(maxReads, h.device.limits.MaxResponderResources)),
 		Retries:            retries,
 		RNRRetries:         rnrRetries,
 	}

@@ -1,7 +1,8 @@
 // Package rdma carries a byte stream, and placed payloads, over a reliable-connected queue pair.
 //
 // The stream is cut into packets, each one SEND, under link credits (credit.go). A placed
-// piece is a WRITE into a memory window of the peer's (grant.go). Handles on one device
+// piece is a WRITE into a memory window of the peer's (grant.go), and one-sided reads
+// and writes use the same windows (access.go). Handles on one device
 // share a protection domain and a pool of packet buffers (device.go), and in groups a
 // completion queue and a receive queue (group.go).
 //

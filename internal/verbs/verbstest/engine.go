@@ -76,11 +76,11 @@ func (q *qp) execute(r *request) (verbs.Status, bool) {
 	if peer.heard = true; r.Op == verbs.OpSend {
 		return peer.receive(r), true
 	}
-	access := verbs.RemoteRead
+	access, count := verbs.RemoteRead, &q.f.counts.ReadBytes
 	if r.Op == verbs.OpWrite {
-		access = verbs.RemoteWrite
-		q.f.counts.WrittenBytes += int64(r.length())
+		access, count = verbs.RemoteWrite, &q.f.counts.WrittenBytes
 	}
+	*count += int64(r.length())
 	memory, ok := peer.remote(r.Key, r.Addr, r.length(), access)
 	if !ok {
 		peer.emit(verbs.QPAccessError)
