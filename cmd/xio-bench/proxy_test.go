@@ -93,7 +93,7 @@ func (p *proxy) pump(to, from net.Conn, f fault) {
 	}
 }
 
-type footprint struct{ heap, mapped, goroutines int64 }
+type footprint struct{ heap, objects, mapped, goroutines int64 }
 
 func TestNothingIsLostThroughAThousandCuts(t *testing.T) {
 	const cuts, settled = 1000, 200
@@ -106,13 +106,14 @@ func TestNothingIsLostThroughAThousandCuts(t *testing.T) {
 		runtime.GC() // The second empties every sync.Pool.
 		runtime.ReadMemStats(&memory)
 		least.heap = min(least.heap, int64(memory.HeapAlloc))
+		least.objects = min(least.objects, int64(memory.HeapObjects))
 		least.mapped = min(least.mapped, s.Pool.Stats().Mapped+endpoint.Pool().Stats().Mapped)
 		least.goroutines = min(least.goroutines, int64(runtime.NumGoroutine()))
 	}
 
 	ctx, finish := context.WithCancel(t.Context())
 	defer finish()
-	early := footprint{math.MaxInt64, math.MaxInt64, math.MaxInt64}
+	early := footprint{math.MaxInt64, math.MaxInt64, math.MaxInt64, math.MaxInt64}
 	late := early
 	var self atomic.Pointer[proxy]
 	random := rand.New(rand.NewPCG(1, 2))
@@ -146,8 +147,9 @@ func TestNothingIsLostThroughAThousandCuts(t *testing.T) {
 	if p.cuts.Load() < cuts || p.flips.Load() < 100 || r.Reconnects < cuts || r.Ops < cuts || r.Errors+r.Lost+r.Duplicated+r.Corrupt != 0 {
 		t.Errorf("got %+v", r)
 	}
-	// A leak of 300 bytes for each reconnect would show.
-	if late.heap > early.heap+256<<10 || late.mapped > early.mapped+4<<20 || late.goroutines > early.goroutines+20 {
+	// Buffers grow with the bursts that timing brings, so the count of objects is the finer test:
+	// it shows a leak of one for each reconnect.
+	if late.heap > early.heap+1<<20 || late.objects > early.objects+500 || late.mapped > early.mapped+4<<20 || late.goroutines > early.goroutines+20 {
 		t.Errorf("the footprint grew from %+v to %+v", early, late)
 	}
 }

@@ -1,0 +1,222 @@
+package main
+
+import (
+	"encoding/csv"
+	"encoding/json"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/goxio/goxio/xio"
+)
+
+func hostTransports() []string {
+	if runtime.GOOS == "linux" {
+		return []string{"tcp", "shm", "v2"}
+	}
+	return []string{"tcp", "v2"}
+}
+
+func TestEveryLayerOperationAndStyle(t *testing.T) {
+	for _, transport := range hostTransports() {
+		for _, api := range []string{apiXio, apiMessenger} {
+			if transport == "v2" && api == apiXio {
+				continue
+			}
+			for _, flags := range []string{
+				"--op call --style async --size 300 --reply-size 70K", "--op call --style blocking --size 70K --poll 0",
+				"--op send --style async --size 70K --zero-copy", "--op send --style blocking --size 0 --no-crc",
+			} {
+				t.Run(transport+" "+api+" "+flags, func(t *testing.T) {
+					expectClean(t, fmt.Sprintf("run %s --api %s %s --verify --depth 5 --connections 2 --count 103", transport, api, flags), transport, 103)
+				})
+			}
+		}
+	}
+}
+
+func TestJSONHasTheContractsKeys(t *testing.T) {
+	o := invoke(t.Context(), "run tcp --size 4KiB --count 50 --json --log-level debug").expect(t, 0, "")
+	var object map[string]any
+	if err := json.Unmarshal([]byte(o.stdout), &object); err != nil {
+		t.Fatal(err)
+	}
+	for key, want := range map[string]any{"version": 1., "transport": "tcp", "ops": 50., "errors": 0., "lost": 0., "duplicated": 0., "corrupt": 0., "reconnects": 0.} {
+		if object[key] != want {
+			t.Errorf("%s is %v, want %v", key, object[key], want)
+		}
+	}
+	if _, ok := object["allocs_per_op"].(float64); !ok || object["cpu_ns_per_op"].(float64) <= 0 {
+		t.Errorf("the costs are missing from %s", o.stdout)
+	}
+	if rate := object["ops_per_sec"].(float64); rate <= 0 || object["bytes_per_sec"] != rate*4096 {
+		t.Errorf("%v bytes a second at %v operations of 4096", object["bytes_per_sec"], rate)
+	}
+	previous := 1.
+	for _, key := range []string{"p50", "p99", "p999", "max"} {
+		v := object["latency_ns"].(map[string]any)[key].(float64)
+		if v < previous {
+			t.Errorf("%s is %v, below %v", key, v, previous)
+		}
+		previous = v
+	}
+	if o.stderr == "" {
+		t.Error("--log-level debug logged nothing")
+	}
+}
+
+func TestOnlyOverlappingSmallOperationsAreSampled(t *testing.T) {
+	for flags, want := range map[string]int64{"--depth 1": 200, "--depth 8": 4, "--depth 2 --size 64K": 200} {
+		if r := expectClean(t, "run tcp --count 200 "+flags, "tcp", 200); r.Samples != want {
+			t.Errorf("%s timed %d operations, want %d", flags, r.Samples, want)
+		}
+	}
+}
+
+func TestSurvey(t *testing.T) {
+	if rdmaHost() != "127.0.0.1" {
+		t.Skip("the survey would listen on this host's RDMA address")
+	}
+	o := invoke(t.Context(), "--duration 20ms").expect(t, 0, "skipped: cannot serve rdma")
+	for _, transport := range hostTransports() {
+		if rows := regexp.MustCompile(`(?m)^`+transport+` `).FindAllString(o.stdout, -1); len(rows) != 3 {
+			t.Errorf("want three rows for %s in\n%s", transport, o.stdout)
+		}
+	}
+}
+
+func TestOneServerTakesEveryPlan(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("shm needs Linux")
+	}
+	socket := "shm://" + filepath.Join(t.TempDir(), "s")
+	server := startProcess(t, "serve tcp://127.0.0.1:0 "+socket+" v2:127.0.0.1:0")
+	tcp, shm, v2 := server.listening(t), server.listening(t), server.listening(t)
+	if !regexp.MustCompile(`^tcp://127\.0\.0\.1:[1-9]\d* v2:127\.0\.0\.1:[1-9]\d*$`).MatchString(tcp+" "+v2) || shm != socket {
+		t.Fatalf("the server listens on %s, %s and %s", tcp, shm, v2)
+	}
+	for _, step := range [][2]string{
+		{tcp, "shm"},
+		{tcp + " --no-upgrade --poll 0 --no-crc", "tcp"},
+		{tcp + " --no-upgrade --api messenger", "tcp"},
+		{shm + " --api messenger --style blocking", "shm"},
+		{v2, "v2"},
+		{"shm://" + filepath.Join(t.TempDir(), "absent") + " " + tcp + " --no-upgrade", "tcp"},
+	} {
+		expectClean(t, "run --verify --count 20 "+step[0], step[1], 20)
+	}
+	server.interrupt(t).expect(t, 0, "")
+}
+
+func TestWrongCalls(t *testing.T) {
+	for line, said := range map[string]string{
+		"run":                                  "target",
+		"serve":                                "uri",
+		"run tcp --frobnicate":                 "--frobnicate",
+		"run udp":                              "malformed address",
+		"run tcp://127.0.0.1":                  "HOST:PORT",
+		"run tcp://127.0.0.1:70000":            "70000",
+		"run v2:nonsense":                      "nonsense",
+		"serve smtp://127.0.0.1:0":             "unknown scheme",
+		"run tls://127.0.0.1:1":                "TLS is not supported",
+		"serve tls://127.0.0.1:0":              "TLS is not supported",
+		"run tcp --op read":                    `"read" is not supported`,
+		"run tcp --op write":                   `"write" is not supported`,
+		"run v2 --api xio":                     "only the messenger",
+		"run tcp shm":                          "one transport",
+		"run tcp --size 4Q":                    `"4Q"`,
+		"run tcp --size 2G":                    "over the limit of 1 GiB",
+		"run tcp --size 1M..4K":                "backwards",
+		"run tcp --depth 0":                    "depth of 0",
+		"run tcp --connections 0":              "at least 1",
+		"run tcp --count 0":                    "positive",
+		"run tcp --count 1 --duration 1s":      "can't be used together",
+		"run tcp --json --csv":                 "can't be used together",
+		"run tcp --poll=-1s":                   "negative",
+		"run tcp --rate 100 --style async":     "--rate needs",
+		"run tcp --rate NaN":                   "--rate must",
+		"run tcp --log-level loud":             "loud",
+		"serve tcp://127.0.0.1:0 --max-size 0": "positive",
+	} {
+		t.Run(line, func(t *testing.T) {
+			if o := invoke(t.Context(), line).expect(t, exitUsage, said); o.stdout != "" {
+				t.Errorf("stdout has %q", o.stdout)
+			}
+		})
+	}
+}
+
+func TestPortInUse(t *testing.T) {
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer taken.Close()
+	invoke(t.Context(), "serve tcp://"+taken.Addr().String()).expect(t, exitFailed, "address already in use")
+}
+
+func TestNoServer(t *testing.T) {
+	invoke(t.Context(), "run shm://"+filepath.Join(t.TempDir(), "absent")).expect(t, exitFailed, "absent")
+}
+
+func TestNoRDMA(t *testing.T) {
+	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) > 0 {
+		t.Skip("this host has RDMA devices")
+	}
+	invoke(t.Context(), "run rdma").expect(t, exitFailed, xio.ErrRDMAUnavailable.Error())
+}
+
+func TestInterruptPrintsWhatWasMeasured(t *testing.T) {
+	proxy := startProxy(t, startServer(t, defaultLimits).uri, nil)
+	client := startProcess(t, "run "+proxy.uri+" --no-upgrade --duration 10m --warmup 0 --size 4K --depth 4 --verify --json")
+	eventually(t, "calls flow", func() bool { return proxy.forwarded.Load() > 100<<10 })
+	if r := client.interrupt(t).expect(t, 0, "").result(t); !r.Interrupted || r.Ops < 20 || r.ServerCPUPerOp == 0 || r.Errors+r.Lost != 0 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestInterruptSparesTheOwnServer(t *testing.T) {
+	client := startProcess(t, "run tcp --csv --size 1..1K --duration 100ms --warmup 0")
+	if _, err := client.stdout.ReadString('\n'); err != nil {
+		t.Fatal(err)
+	}
+	if o := client.interrupt(t).expect(t, 0, ""); o.stderr != "" {
+		t.Errorf("stderr has %q", o.stderr)
+	}
+}
+
+func TestCPUProfiles(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "cpu")
+	expectClean(t, "run tcp --count 10 --cpu-profile "+path, "tcp", 10)
+	for _, name := range []string{path, path + ".server"} {
+		if profile, err := os.ReadFile(name); err != nil || !strings.HasPrefix(string(profile), "\x1f\x8b") {
+			t.Errorf("%s is no profile: %v", name, err)
+		}
+	}
+}
+
+func TestSweepAsCSV(t *testing.T) {
+	o := invoke(t.Context(), "run tcp --size 0,1K..2K --depth 1,3 --count 9 --repeat 2 --csv").expect(t, 0, "")
+	records, err := csv.NewReader(strings.NewReader(o.stdout)).ReadAll()
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, r := range records {
+		got = append(got, r[5]+"/"+r[7]+"/"+r[9])
+	}
+	if want := "size/depth/ops 0/1/9 0/3/9 1024/1/9 1024/3/9 2048/1/9 2048/3/9"; strings.Join(got, " ") != want {
+		t.Errorf("got %v, want %s", got, want)
+	}
+}
+
+func TestOpenLoopKeepsItsPace(t *testing.T) {
+	if r := expectClean(t, "run tcp --rate 200 --depth 3 --count 21", "tcp", 21); r.Seconds < 0.1 || r.Samples != 21 {
+		t.Errorf("21 operations at 200 a second took %v s and gave %d samples", r.Seconds, r.Samples)
+	}
+}
