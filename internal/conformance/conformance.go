@@ -7,6 +7,7 @@ import (
 	"os"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,7 +40,7 @@ type Network struct {
 
 // Run runs every scenario as a subtest, one at a time, with the name of its function.
 func Run(t *testing.T, transport Transport) {
-	for _, scenario := range scenarios {
+	for _, scenario := range slices.Concat(scenarios, remoteScenarios) {
 		name := runtime.FuncForPC(reflect.ValueOf(scenario).Pointer()).Name()
 		t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) { scenario(newRig(t, transport)) })
 	}

@@ -87,6 +87,11 @@ func (f *faults) block(uri string) {
 	}
 }
 
+type accessingPlacer interface {
+	transport.Placer
+	transport.Accessor
+}
+
 // wrap keeps what else the handle can do.
 func (f *faults) wrap(inner transport.Handle, dialled string) (transport.Handle, error) {
 	f.mu.Lock()
@@ -98,6 +103,11 @@ func (f *faults) wrap(inner transport.Handle, dialled string) (transport.Handle,
 	h := &faultyHandle{Handle: inner, faults: f, dialled: dialled, ended: make(chan struct{})}
 	f.handles[h] = struct{}{}
 	switch inner := inner.(type) {
+	case accessingPlacer:
+		return struct {
+			*faultyHandle
+			accessingPlacer
+		}{h, inner}, nil
 	case transport.Placer:
 		return struct {
 			*faultyHandle
