@@ -5,8 +5,6 @@ import (
 	"net"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -14,8 +12,8 @@ const (
 	copyLimit = 16 << 10
 	// A batch's buffer outlives its write up to the first size, and shrink up to the second.
 	keptBatchSize, idleBatchSize = 8 << 20, 256 << 10
-	// maxVectors is as many as unix.Writev takes without allocating.
-	maxVectors = 8
+	// maxVectors covers a full batch of borrowed pieces, with the bytes between them.
+	maxVectors = 2*maxBatchBytes/copyLimit + 2
 )
 
 // A batch gathers frames for one write. It has one owner at a time.
@@ -107,14 +105,14 @@ func (b *batch) listVectors() {
 // writeVectors returns false to wait in the netpoller until the socket has room.
 func (b *batch) writeVectors(fd uintptr) bool {
 	for len(b.unsent) > 0 {
-		n, err := unix.Writev(int(fd), b.unsent[:min(len(b.unsent), maxVectors)])
+		n, err := sysWrite(fd, b.unsent[:min(len(b.unsent), maxVectors)])
 		switch {
 		case err == nil:
 			b.consume(n)
-		case errors.Is(err, unix.EAGAIN):
+		case errors.Is(err, syscall.EAGAIN):
 			return !b.mayWait
-		case !errors.Is(err, unix.EINTR):
-			b.err = os.NewSyscallError("writev", err)
+		case !errors.Is(err, syscall.EINTR):
+			b.err = os.NewSyscallError("write", err)
 			return true
 		}
 	}

@@ -3,6 +3,7 @@ package msgr2
 import (
 	"context"
 	"fmt"
+	"io"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,7 @@ type link struct {
 	session *session
 	fail    context.CancelCauseFunc
 	work    signal // For the link's goroutine.
+	source  io.Reader
 
 	heard  atomic.Bool // Bytes came since the last tick.
 	paused atomic.Bool // We stopped reading, so the peer's silence is our doing.
@@ -77,8 +79,8 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	l.keepaliveDue = s.pings > 0
 	s.link = l
 	s.signalRoom()
-	s.mu.Unlock()
 	started, receivedBefore, ackedBefore := time.Now(), s.received, l.written
+	s.mu.Unlock()
 
 	writerDone := make(chan struct{})
 	go func() {

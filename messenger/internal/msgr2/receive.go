@@ -12,6 +12,9 @@ const maxControlFrame = 1024
 
 // readLoop handles frames until the link fails.
 func (l *link) readLoop(ctx context.Context) error {
+	if l.source = l.conn; l.out.raw != nil {
+		l.source = newSource(l.out.raw)
+	}
 	l.in.src, l.in.readAhead = l, maxReadBuffer
 	for {
 		err := l.readHead()
@@ -32,7 +35,7 @@ func (l *link) readLoop(ctx context.Context) error {
 // and acks, goes out first and in one write.
 func (l *link) Read(p []byte) (int, error) {
 	l.uncork()
-	n, err := l.conn.Read(p)
+	n, err := l.source.Read(p)
 	l.heard.Store(true)
 	return n, err
 }
