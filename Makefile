@@ -7,7 +7,7 @@ FUZZTIME ?= 10s
 
 # The steps of `make test` share two cores and one package database.
 .NOTPARALLEL:
-.PHONY: help test setup lint build cross test-host test-guest fuzz interop rdma-demo bench
+.PHONY: help test setup lint build cross test-host test-guest fuzz interop rdma-demo rdma-check bench
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -41,7 +41,7 @@ test-host: ## the tests that run on this machine, with the race detector
 
 test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
 	@scripts/setup rdma guest
-	GOXIO_REQUIRE=1 go test -tags rdma -p 1 -exec $(GUEST) -run Guest \
+	GOXIO_REQUIRE=1 RDMA_VM_TIMEOUT=900 go test -tags rdma -timeout 15m -p 1 -exec $(GUEST) -run Guest \
 		$$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
 
 fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
@@ -55,6 +55,10 @@ rdma-demo: ## verified messenger calls over real queue pairs, in the Soft-RoCE g
 	@scripts/setup rdma guest
 	go build -tags rdma -o bin/xio-bench ./cmd/xio-bench
 	$(GUEST) scripts/rdma-demo bin/xio-bench
+
+rdma-check: ## check real adapters between the addresses SERVER and CLIENT
+	@scripts/setup rdma
+	scripts/rdma-check $(SERVER) $(CLIENT)
 
 bench: ## measure against the floors and peers, and rewrite docs/performance.md; BENCH=FLAGS picks rows
 	@scripts/setup rdma guest ucx

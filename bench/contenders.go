@@ -44,9 +44,7 @@ func heat(transport, workload string) string {
 
 func goxio(transport, workload string, flags ...string) contender {
 	name := strings.Join(append([]string{"goxio"}, flags...), " ")
-	if transport == "v2" {
-		name += " over msgr2"
-	}
+	name += map[string]string{"v2": " over msgr2", "tls": " over TLS"}[transport]
 	return contender{id: id{heat(transport, workload), name}, run: func(ctx context.Context, l *lab) (rig.Figures, error) {
 		return l.figures(ctx, nil, xioBench, runArgs(l, transport, workload, flags)...)
 	}}

@@ -17,9 +17,9 @@ import (
 
 func hostTransports() []string {
 	if runtime.GOOS == "linux" {
-		return []string{"tcp", "shm", "v2"}
+		return []string{"tcp", "tls", "shm", "v2"}
 	}
-	return []string{"tcp", "v2"}
+	return []string{"tcp", "tls", "v2"}
 }
 
 func TestEveryLayerOperationAndStyle(t *testing.T) {
@@ -38,6 +38,36 @@ func TestEveryLayerOperationAndStyle(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestRemoteMemory(t *testing.T) {
+	for _, transport := range hostTransports() {
+		if transport == "v2" {
+			continue
+		}
+		for _, flags := range []string{
+			"--op read --size 70K --verify", "--op read --style blocking --size 1 --verify --zero-copy", "--op read",
+			"--op write --size 300 --verify --zero-copy", "--op write --style blocking --size 70K --verify", "--op write",
+		} {
+			t.Run(transport+" "+flags, func(t *testing.T) {
+				expectClean(t, "run "+transport+" --depth 5 --count 103 "+flags, transport, 103)
+			})
+		}
+	}
+}
+
+func TestTLSTrustsOnlyTheGivenAuthority(t *testing.T) {
+	var flags [2]string
+	for i := range flags {
+		c, err := selfSigned(filepath.Join(t.TempDir(), "pem"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		flags[i] = fmt.Sprintf(" --cert %s --key %s --ca %s", c.Cert, c.Key, c.CA)
+	}
+	uri := startProcess(t, "serve tls://127.0.0.1:0"+flags[0]).listening(t)
+	invoke(t.Context(), "run "+uri+flags[1]).expect(t, exitFailed, "certificate")
+	expectClean(t, "run --count 5 --api messenger "+uri+flags[0], "tls", 5)
 }
 
 func TestJSONHasTheContractsKeys(t *testing.T) {
@@ -115,18 +145,20 @@ func TestOneServerTakesEveryPlan(t *testing.T) {
 
 func TestWrongCalls(t *testing.T) {
 	for line, said := range map[string]string{
-		"run":                                  "target",
-		"serve":                                "uri",
-		"run tcp --frobnicate":                 "--frobnicate",
-		"run udp":                              "malformed address",
-		"run tcp://127.0.0.1":                  "HOST:PORT",
-		"run tcp://127.0.0.1:70000":            "70000",
-		"run v2:nonsense":                      "nonsense",
-		"serve smtp://127.0.0.1:0":             "unknown scheme",
-		"run tls://127.0.0.1:1":                "TLS is not supported",
-		"serve tls://127.0.0.1:0":              "TLS is not supported",
-		"run tcp --op read":                    `"read" is not supported`,
-		"run tcp --op write":                   `"write" is not supported`,
+		"run":                         "target",
+		"serve":                       "uri",
+		"run tcp --frobnicate":        "--frobnicate",
+		"run udp":                     "malformed address",
+		"run tcp://127.0.0.1":         "HOST:PORT",
+		"run tcp://127.0.0.1:70000":   "70000",
+		"run v2:nonsense":             "nonsense",
+		"serve smtp://127.0.0.1:0":    "unknown scheme",
+		"run tls://127.0.0.1:1":       "needs --cert",
+		"serve tls://127.0.0.1:0":     "needs --cert",
+		"run v2 --op read":            "needs the xio API",
+		"run tcp --op write --size 0": "at least one byte",
+		"run tls --cert a":            "must be used together",
+		"run tls://127.0.0.1:1 --cert absent --key absent --ca absent": "no such file",
 		"run v2 --api xio":                     "only the messenger",
 		"run tcp shm":                          "one transport",
 		"run tcp --size 4Q":                    `"4Q"`,

@@ -34,7 +34,7 @@ func TestGuestAcrossACable(t *testing.T) {
 	}
 	server := startProcess(t, "serve rdma://192.0.2.2:0")
 	target := server.listening(t) + "?from=192.0.2.1"
-	for _, flags := range []string{"--api messenger", "--api xio --op send --style blocking"} {
+	for _, flags := range []string{"--api messenger", "--op send --style blocking", "--op write"} {
 		before := sent()
 		expectClean(t, "run "+target+" --verify --size 64KiB --depth 4 --count 32 "+flags, "rdma", 32)
 		if crossed := sent() - before; crossed < 32*64<<10 {

@@ -51,7 +51,7 @@ type lane struct {
 	plan
 	id      uint32
 	channel channel
-	request *payload
+	request *payload // or the memory that reads fill
 	slots   []slot
 
 	pass       *pass
@@ -74,9 +74,14 @@ type slot struct {
 	stamp   stamp
 	timed   bool
 	began   time.Duration
+
+	// For remote memory.
+	index    uint32 // among the session's slots
+	uses     uint64
+	transfer [1]xio.Transfer
 }
 
-func newLane(p plan, id int, ch channel, request *payload) *lane {
+func newLane(p plan, id int, ch channel, request *payload, remote xio.Handle) *lane {
 	l := &lane{plan: p, id: uint32(id), channel: ch, request: request, timeEvery: 1}
 	if p.Depth > 1 && max(p.Size, p.ReplySize) < sampleBelow {
 		l.timeEvery = sampleEvery
@@ -86,6 +91,7 @@ func newLane(p plan, id int, ch channel, request *payload) *lane {
 	for i := range l.slots {
 		s := &l.slots[i]
 		s.lane, s.message.Data = l, request.data(0)
+		s.index, s.transfer[0].Handle = uint32(id+i), remote
 		if p.Style == styleAsync {
 			s.start = ch.starter(s, p.Op)
 		}
@@ -147,8 +153,7 @@ func (s *slot) prepare() bool {
 		return false
 	}
 	if l.Verify {
-		s.stamp = stamp{l.id, l.started}
-		s.message = xio.Message{Header: s.stamp.append(s.message.Header[:0]), Data: l.request.data(s.stamp.window())}
+		s.restamp()
 	}
 	l.quota--
 	l.started++
@@ -157,6 +162,18 @@ func (s *slot) prepare() bool {
 		l.untilTimed, s.began = l.timeEvery, time.Since(l.pass.epoch)
 	}
 	return true
+}
+
+func (s *slot) restamp() {
+	if l := s.lane; l.isRemote() {
+		// Accesses have no order, so each slot counts for itself.
+		s.stamp, s.message.Data = stamp{s.index, s.uses}, nil
+		s.uses++
+	} else {
+		s.stamp = stamp{l.id, l.started}
+		s.message.Data = l.request.data(s.stamp.window())
+	}
+	s.message.Header = s.stamp.append(s.message.Header[:0])
 }
 
 // launch starts the next operation on s, and reports whether a completion will follow.

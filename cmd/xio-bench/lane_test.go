@@ -49,7 +49,7 @@ func succeed() error { return nil }
 func newFakeLane(p plan) (*lane, *fakeChannel) {
 	ch := new(fakeChannel)
 	request, _ := newPayload(p.Size, p.Verify, heapBuffer) // The heap has room.
-	return newLane(p, 0, ch, &request), ch
+	return newLane(p, 0, ch, &request, xio.Handle{}), ch
 }
 
 func TestALaneKeepsItsDepthAndAllocatesNothing(t *testing.T) {

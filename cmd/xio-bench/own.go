@@ -24,14 +24,15 @@ type ownServer struct {
 	uri   string
 	cmd   *exec.Cmd
 	stdin io.Closer
-	dir   string // holds the socket, for shm
+	dir   string // holds the socket for shm, or the certificate for tls
+	credentials
 }
 
 // errNoServer says that a transport cannot be served here.
 var errNoServer = errors.New("cannot serve")
 
-func startOwnServer(transport string, w workload, d diagnostics, stderr io.Writer) (_ *ownServer, err error) {
-	s := new(ownServer)
+func startOwnServer(transport string, e experiment, stderr io.Writer) (_ *ownServer, err error) {
+	s, w := &ownServer{credentials: e.credentials}, e.points[0]
 	defer func() {
 		if err != nil {
 			_ = os.RemoveAll(s.dir) // The first error says more.
@@ -49,9 +50,12 @@ func startOwnServer(transport string, w workload, d diagnostics, stderr io.Write
 	if err != nil {
 		return nil, err
 	}
-	s.cmd = exec.Command(self, "serve", uri, "--owned", string(m), "--max-connections", strconv.Itoa(w.Connections), "--log-level="+d.LogLevel)
-	if d.CPUProfile != "" {
-		s.cmd.Args = append(s.cmd.Args, "--cpu-profile="+d.CPUProfile+".server")
+	s.cmd = exec.Command(self, "serve", uri, "--owned", string(m), "--max-connections", strconv.Itoa(w.Connections), "--log-level="+e.LogLevel)
+	if e.CPUProfile != "" {
+		s.cmd.Args = append(s.cmd.Args, "--cpu-profile="+e.CPUProfile+".server")
+	}
+	if s.Cert != "" {
+		s.cmd.Args = append(s.cmd.Args, "--cert="+s.Cert, "--key="+s.Key, "--ca="+s.CA)
 	}
 	// In a group of its own it misses Ctrl-C, and can still report its counts.
 	s.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -85,6 +89,13 @@ func (s *ownServer) address(transport string) (uri string, err error) {
 	case "shm":
 		s.dir, err = os.MkdirTemp("", "xio-bench")
 		return "shm://" + filepath.Join(s.dir, "sock"), err
+	case "tls":
+		if s.Cert == "" {
+			if s.dir, err = os.MkdirTemp("", "xio-bench"); err == nil {
+				s.credentials, err = selfSigned(filepath.Join(s.dir, "both.pem"))
+			}
+		}
+		return "tls://127.0.0.1:0", err
 	case "rdma":
 		return "rdma://" + net.JoinHostPort(rdmaHost(), "0"), nil
 	case "v2":

@@ -20,8 +20,10 @@ const (
 	styleAsync    = "async"
 	styleBlocking = "blocking"
 
-	opCall = "call"
-	opSend = "send"
+	opCall  = "call"
+	opSend  = "send"
+	opRead  = "read"
+	opWrite = "write"
 )
 
 // What no plan may exceed, whatever the server allows.
@@ -68,8 +70,10 @@ type plan struct {
 
 func (p plan) validate(sizeLimit byteSize) error {
 	switch {
-	case p.Op != opCall && p.Op != opSend:
-		return fmt.Errorf("the operation %q is not supported: use call or send", p.Op)
+	case p.Op != opCall && p.Op != opSend && !p.isRemote():
+		return fmt.Errorf("unknown operation %q", p.Op)
+	case p.isRemote() && (p.API != apiXio || p.Size == 0):
+		return fmt.Errorf("a %s needs the xio API, and a size of at least one byte", p.Op)
 	case p.Depth < 1 || p.Depth > maxDepth:
 		return fmt.Errorf("a depth of %d is not from 1 to %d", p.Depth, maxDepth)
 	case min(p.Size, p.ReplySize) < 0:
@@ -104,7 +108,9 @@ type request struct {
 type response struct {
 	Error string `json:"error,omitempty"`
 	// Wait says why the server is not yet in the mode that was asked for.
-	Wait   string `json:"wait,omitempty"`
+	Wait string `json:"wait,omitempty"`
+	// Handle, in answer to a plan, names the memory to read or write.
+	Handle []byte `json:"handle,omitempty"`
 	Counts counts `json:"counts"`
 	Usage  usage  `json:"usage"`
 }
@@ -147,6 +153,6 @@ func readUsage() usage {
 }
 
 // transports are the targets that stand for an own server.
-var transports = []string{"tcp", "shm", "rdma", "v2"}
+var transports = []string{"tcp", "tls", "shm", "rdma", "v2"}
 
 func isOwn(target string) bool { return slices.Contains(transports, target) }

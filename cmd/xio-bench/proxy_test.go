@@ -155,13 +155,17 @@ func TestNothingIsLostThroughAThousandCuts(t *testing.T) {
 }
 
 func TestVerifyCatchesWhatChecksumsWouldHave(t *testing.T) {
-	for _, api := range []string{apiXio, apiMessenger} {
-		for _, toServer := range []bool{true, false} {
+	for flags, toServer := range map[string]bool{
+		"--size 15K": true, "--reply-size 15K": false,
+		"--size 15K --api messenger": true, "--reply-size 15K --api messenger --style blocking": false,
+		"--size 15K --op write": true, "--size 15K --op read": false,
+	} {
+		t.Run(flags, func(t *testing.T) {
 			p := startProxy(t, startServer(t, defaultLimits).uri, func() fault { return fault{toServer: toServer, at: 10_000, flip: true} })
-			line := "run " + p.uri + " --no-upgrade --verify --size 15K --reply-size 15K --count 1 --json --api " + api
-			if r := invoke(t.Context(), line+" --no-crc").expect(t, exitFailed, "1 corrupt").result(t); r.Corrupt != 1 || r.Ops != 1 {
-				t.Errorf("%s, to the server %v: got %+v", api, toServer, r)
+			line := "run " + p.uri + " --no-upgrade --no-crc --verify --count 1 --json " + flags
+			if r := invoke(t.Context(), line).expect(t, exitFailed, "1 corrupt").result(t); r.Corrupt != 1 || r.Ops != 1 {
+				t.Errorf("got %+v", r)
 			}
-		}
+		})
 	}
 }

@@ -18,14 +18,18 @@ import (
 type responder struct {
 	server *server
 	mode   mode
-	// zeroCopy returns memory that reaches this peer with no copy.
-	zeroCopy func(context.Context, int) (*mempool.Buffer, error)
+	peer   bufferSource
 
 	job      atomic.Pointer[job] // set once
 	planning atomic.Bool
 
 	mu     sync.RWMutex // held to set the job or free it
 	closed bool
+}
+
+// A bufferSource is a session or a connection: it has memory that reaches its peer with no copy.
+type bufferSource interface {
+	Buffer(ctx context.Context, n int) (*mempool.Buffer, error)
 }
 
 // A job is an accepted plan, and what has come of it.
@@ -35,11 +39,14 @@ type job struct {
 	reply payload
 	next  []atomic.Uint64 // for each lane, the sequence number that is due
 
+	exposed  payload
+	exposure *xio.Exposure
+
 	handled, skipped, duplicated, corrupt atomic.Uint64
 }
 
-func (s *server) newResponder(m mode, zeroCopy func(context.Context, int) (*mempool.Buffer, error)) *responder {
-	return &responder{server: s, mode: m, zeroCopy: zeroCopy}
+func (s *server) newResponder(m mode, peer bufferSource) *responder {
+	return &responder{server: s, mode: m, peer: peer}
 }
 
 // handle takes one measured message and returns the data of its reply.
@@ -65,6 +72,9 @@ func (j *job) verify(header []byte, data []xio.Segment) stamp {
 	if !ok || uint64(s.lane) >= uint64(len(j.next)) {
 		j.corrupt.Add(1)
 		return s
+	}
+	if j.Op == opWrite {
+		data = []xio.Segment{j.slotRange(&j.exposed, s.lane)}
 	}
 	if !s.matches(data, j.Size) {
 		j.corrupt.Add(1)
@@ -110,9 +120,9 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 	case req.Plan != nil:
 		r.planning.Store(true)
 		go func() { // Getting memory may block.
-			err := r.accept(*req.Plan, req.Touch)
+			handle, err := r.accept(*req.Plan, req.Touch)
 			r.planning.Store(false)
-			answer(response{}, err)
+			answer(response{Handle: handle}, err)
 		}()
 		return
 	case req.Mode != nil:
@@ -128,32 +138,46 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 	answer(resp, err)
 }
 
-func (r *responder) accept(p plan, touch bool) (err error) {
+func (r *responder) accept(p plan, touch bool) (handle []byte, err error) {
 	if err := p.validate(r.server.limits.MaxSize); err != nil {
-		return err
+		return nil, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed || r.job.Load() != nil {
-		return errors.New("a session takes one plan")
+		return nil, errors.New("a session takes one plan")
 	}
 	if err := r.server.admit(p.mode); err != nil {
-		return err
+		return nil, err
 	}
 
 	get := r.server.Pool.TryGet
 	if p.ZeroCopy {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
-		get = func(n int) (*mempool.Buffer, error) { return r.zeroCopy(ctx, n) }
+		get = func(n int) (*mempool.Buffer, error) { return r.peer.Buffer(ctx, n) }
 	}
-	j := &job{plan: p, touch: touch, next: make([]atomic.Uint64, p.lanes())}
+	j := &job{plan: p, touch: touch, next: make([]atomic.Uint64, p.Depth)}
 	if j.reply, err = newPayload(p.ReplySize, p.Verify, get); err != nil {
-		r.server.leave()
-		return fmt.Errorf("no memory for a reply of %v: %w", byteSize(p.ReplySize), err)
+		err = fmt.Errorf("no memory for a reply of %v: %w", byteSize(p.ReplySize), err)
+	} else if p.isRemote() {
+		handle, err = j.expose(r.peer, get)
+	}
+	if err != nil {
+		r.end(j)
+		return nil, err
 	}
 	r.job.Store(j)
-	return nil
+	return handle, nil
+}
+
+func (r *responder) end(j *job) {
+	if j.exposure != nil {
+		go j.exposure.Revoke(context.Background()) // It may block, and holds a reference of its own.
+	}
+	j.exposed.release()
+	j.reply.release()
+	r.server.leave()
 }
 
 // close frees the job, at the end of the run or of the session.
@@ -162,7 +186,6 @@ func (r *responder) close() {
 	defer r.mu.Unlock()
 	r.closed = true
 	if j := r.job.Swap(nil); j != nil {
-		j.reply.release()
-		r.server.leave()
+		r.end(j)
 	}
 }

@@ -17,10 +17,10 @@ const (
 )
 
 type runCommand struct {
-	Targets []string `arg:"" name:"target" help:"A URI, or tcp, shm, rdma or v2 for an own server process. Further URIs are failover paths."`
+	Targets []string `arg:"" name:"target" help:"A URI, or tcp, tls, shm, rdma or v2 for an own server process. Further URIs are failover paths."`
 
 	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2)."`
-	Op          string   `enum:"call,send,read,write" default:"call" placeholder:"call|send" help:"The operation (${default})."`
+	Op          string   `enum:"call,send,read,write" default:"call" placeholder:"call|send|read|write" help:"The operation (${default})."`
 	Style       *string  `enum:"async,blocking" placeholder:"async|blocking" help:"Completions with an inline handler, or one goroutine per slot with a default handler (async)."`
 	Size        sweep    `default:"64" placeholder:"SIZES" help:"Request size, such as 64, 4KiB or 1M; 64,4K and 64..1M sweep (${default})."`
 	ReplySize   byteSize `default:"64" placeholder:"SIZE" help:"Reply size (${default})."`
@@ -39,6 +39,7 @@ type runCommand struct {
 	ZeroCopy  bool           `help:"Send buffers taken from the session, unchanged."`
 	Verify    bool           `help:"Check every payload byte and sequence number, on both ends."`
 
+	credentials
 	format
 	diagnostics
 }
@@ -88,7 +89,7 @@ func (c *runCommand) workloads() ([]workload, error) {
 	for _, size := range c.Size {
 		for _, depth := range c.Depth {
 			p := plan{mode: m, Op: c.Op, Size: size, ReplySize: int64(c.ReplySize), Depth: depth, ZeroCopy: c.ZeroCopy, Verify: c.Verify}
-			if p.Op == opSend {
+			if p.Op != opCall {
 				p.ReplySize = 0
 			}
 			if err := p.validate(maxSize); err != nil {
@@ -97,7 +98,7 @@ func (c *runCommand) workloads() ([]workload, error) {
 			points = append(points, workload{p, c.Connections, c.Rate})
 		}
 	}
-	return points, checkURIs(c.Targets)
+	return points, nil
 }
 
 func (c *runCommand) span() (span, error) {
@@ -117,7 +118,7 @@ func (c *runCommand) Run(ctx context.Context, con console) error {
 	if err := errors.Join(err, spanErr); err != nil {
 		return usageError{err}
 	}
-	e := experiment{route: route{c.Targets, c.NoUpgrade}, points: points, span: length, repeat: c.Repeat, diagnostics: c.diagnostics}
+	e := experiment{route: route{c.Targets, c.NoUpgrade}, points: points, span: length, repeat: c.Repeat, credentials: c.credentials, diagnostics: c.diagnostics}
 	out := &printer{format: c.format, out: con.out, several: len(points) > 1}
 	err = c.profiled(func() error { return e.run(ctx, con, out.add) })
 	return errors.Join(err, out.finish())
@@ -129,6 +130,7 @@ type experiment struct {
 	points []workload
 	span   span
 	repeat int
+	credentials
 	diagnostics
 }
 
@@ -145,14 +147,18 @@ func (e experiment) run(ctx context.Context, con console, emit func(*result) err
 	defer pool.Close()
 	env, m := clientEnvironment(log, pool), e.points[0].mode
 
+	var own *ownServer
 	if target := e.route.uris[0]; isOwn(target) {
-		var own *ownServer
-		if own, err = startOwnServer(target, e.points[0], e.diagnostics, con.err); err != nil {
+		if own, err = startOwnServer(target, e, con.err); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, own.stop()) }()
-		e.route.uris = []string{own.uri}
-	} else if err := negotiate(ctx, env, e.route, m); err != nil {
+		e.route.uris, e.credentials = []string{own.uri}, own.credentials
+	}
+	if env.TLS, err = e.load(e.route.uris); err == nil && own == nil {
+		err = negotiate(ctx, env, e.route, m)
+	}
+	if err != nil {
 		return err
 	}
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -21,8 +20,9 @@ import (
 const closeGrace = 2 * time.Second
 
 type serveCommand struct {
-	URIs []string `arg:"" name:"uri" help:"Where to listen: tcp://HOST:PORT, shm://PATH, rdma://HOST:PORT or v2:HOST:PORT."`
+	URIs []string `arg:"" name:"uri" help:"Where to listen: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH, rdma://HOST:PORT or v2:HOST:PORT."`
 	limits
+	credentials
 	diagnostics
 	// Owned is set by a client that starts its own server.
 	Owned string `hidden:"" help:"Begin in this mode, and end with stdin."`
@@ -39,7 +39,8 @@ func (c *serveCommand) Run(ctx context.Context, con console) error {
 	if c.MaxMemory < 1 || c.MaxConnections < 1 || c.MaxSize < 1 || c.MaxSize > maxSize {
 		return usagef("limits must be positive, and --max-size at most %v", byteSize(maxSize))
 	}
-	if err := checkURIs(c.URIs); err != nil {
+	secure, err := c.load(c.URIs)
+	if err != nil {
 		return err
 	}
 	log, err := c.logger(con.err)
@@ -52,6 +53,7 @@ func (c *serveCommand) Run(ctx context.Context, con console) error {
 	}
 	defer pool.Close()
 	s := newServer(log, pool, c.limits)
+	s.TLS = secure
 
 	if c.Owned != "" {
 		if err := json.Unmarshal([]byte(c.Owned), &s.mode); err != nil {
@@ -195,14 +197,4 @@ func (s *server) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.jobs--
-}
-
-// checkURIs refuses the schemes that the contract reserves. The library judges the rest.
-func checkURIs(uris []string) error {
-	for _, uri := range uris {
-		if strings.HasPrefix(uri, "tls:") {
-			return usagef("%s: TLS is not supported; use tcp, shm, rdma or v2", uri)
-		}
-	}
-	return nil
 }

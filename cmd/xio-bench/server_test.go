@@ -82,6 +82,7 @@ func TestAPlanCannotExceedTheServersLimits(t *testing.T) {
 		"--size 33M":                       "over the limit of 32 MiB",
 		"--reply-size 33M":                 "over the limit of 32 MiB",
 		"--reply-size 32M --connections 3": "no memory for a reply of 32 MiB",
+		"--op write --size 1M --depth 65":  "no memory for 65 MiB",
 		"--connections 5":                  "limit of 4 connections",
 	} {
 		invoke(t.Context(), "run --count 1 "+s.uri+" "+flags).expect(t, exitFailed, said)

@@ -187,7 +187,7 @@ func answerMessage(r *responder, in *messenger.Received) {
 }
 
 func (d *dispatcher) adopt(conn *messenger.Conn) *responder {
-	r := d.server.newResponder(d.mode, conn.Buffer)
+	r := d.server.newResponder(d.mode, conn)
 	conn.SetState(r)
 	d.adopted.Store(conn, nil)
 	return r

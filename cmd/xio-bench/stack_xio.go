@@ -41,6 +41,9 @@ func (c xioChannel) buffer(ctx context.Context, n int) (*mempool.Buffer, error) 
 }
 
 func (c xioChannel) starter(s *slot, op string) func() error {
+	if op == opRead || op == opWrite {
+		return c.remoteStarter(s)
+	}
 	ctx, callbacks := context.Background(), xio.Op{NoWait: true}
 	if op == opSend {
 		callbacks.OnReceipt = s.complete
@@ -56,6 +59,9 @@ func (c xioChannel) starter(s *slot, op string) func() error {
 }
 
 func (c xioChannel) perform(s *slot, op string) error {
+	if op == opRead || op == opWrite {
+		return c.performRemote(s)
+	}
 	ctx := context.Background()
 	if op == opSend {
 		if err := c.session.Send(ctx, s.message); err != nil {
@@ -90,7 +96,7 @@ func (s *server) listenXio(ctx context.Context, endpoint *xio.Endpoint, m mode, 
 			if string(offer.Session.Peer().Data) != greeting {
 				return errors.New("this is an xio-bench server on the xio API")
 			}
-			offer.Handler = xioHandler(s.newResponder(m, offer.Session.Buffer))
+			offer.Handler = xioHandler(s.newResponder(m, offer.Session))
 			return nil
 		},
 	}, uris...)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,18 +80,23 @@ func (t *trial) join(ctx context.Context, endpoint *xio.Endpoint, r route) error
 
 	// On shm nothing would read the payload unless the server did.
 	transport, _ := ch.status()
-	if _, err := ask(ctx, ch, request{Plan: &t.plan, Touch: transport == "shm"}); err != nil {
+	resp, err := ask(ctx, ch, request{Plan: &t.plan, Touch: transport == "shm"})
+	var remote xio.Handle
+	if err == nil && t.isRemote() {
+		err = remote.UnmarshalBinary(resp.Handle)
+	}
+	if err != nil {
 		return err
 	}
 	get := endpoint.Pool().TryGet
 	if t.ZeroCopy {
 		get = func(n int) (*mempool.Buffer, error) { return ch.buffer(ctx, n) }
 	}
-	if s.request, err = newPayload(t.Size, t.Verify, get); err != nil {
-		return fmt.Errorf("no memory for a request of %v: %w", byteSize(t.Size), err)
+	if s.request, err = t.localMemory(t.Op == opRead, get); err != nil {
+		return err
 	}
 	for id := range t.plan.lanes() {
-		s.lanes = append(s.lanes, newLane(t.plan, id, ch, &s.request))
+		s.lanes = append(s.lanes, newLane(t.plan, id, ch, &s.request, remote))
 	}
 	t.lanes = append(t.lanes, s.lanes...)
 	return nil
@@ -175,10 +181,10 @@ func (t *trial) audit(ctx context.Context, res *result) (err error) {
 		}
 		transport, reconnects := s.status()
 		res.Transport, res.Reconnects = transport, res.Reconnects+reconnects
-		if resp, askErr := ask(ctx, s, request{Last: true}); askErr == nil {
+		if resp, askErr := ask(ctx, s, request{Last: true}); askErr != nil {
+			err = cmp.Or(err, fmt.Errorf("fetching the server's counts: %w", askErr))
+		} else if t.reachesHandler() {
 			res.reconcile(started, completed, resp.Counts)
-		} else if err == nil {
-			err = fmt.Errorf("fetching the server's counts: %w", askErr)
 		}
 	}
 	return errors.Join(err, res.damage())
