@@ -125,10 +125,12 @@ func (s *machine) admitLarge(lane int, in *incoming, throttle *core.Throttle) bo
 		if in.loan != nil && !in.untrusted && (!s.opts.Align || aligned(in.loan.Bytes())) {
 			return true
 		}
+		size := in.size
 		if s.opts.Align {
-			padding = -(in.size - in.segmentSize(len(in.Data)-1)) & (pageSize - 1)
+			padding = -(size - in.segmentSize(len(in.Data)-1)) & (pageSize - 1)
+			size = max(padding+size, pageSize) // a smaller buffer is not aligned
 		}
-		if buffer = s.allocate(l, padding+in.size, reserve); buffer == nil {
+		if buffer = s.allocate(l, size, reserve); buffer == nil {
 			return false
 		}
 	}

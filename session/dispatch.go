@@ -10,7 +10,8 @@ import (
 
 // A dispatcher starts messages, in order. Inline code (inline handlers, callbacks and
 // Place) runs on one goroutine at a time: the one that set dispatching, which is the
-// reading one whenever that is allowed. Handlers that may block run on workers.
+// reading one whenever that is allowed. Handlers that may block run on workers. Whoever
+// unlocks to run either defers no unlock, which would turn its panic into a fatal error.
 type dispatcher struct {
 	dispatching bool
 	scheduled   bool // dispatchLater will run
@@ -178,12 +179,12 @@ func (s *machine) dispatchSoon() {
 
 func (s *machine) dispatchOffLoop() {
 	s.mu.Lock()
-	defer s.unlock()
 	if s.scheduled = false; !s.dispatching {
 		s.dispatch()
 		s.summon()
 		s.settle(true)
 	}
+	s.unlock()
 }
 
 // dispatch runs inline code until none is due. It unlocks once for each batch.
@@ -259,7 +260,6 @@ func (s *machine) Job() func() { return s.workLater }
 // alone leaves that to the driver, and keeps summoned set until it is done.
 func (s *machine) Work(alone bool) {
 	s.mu.Lock()
-	defer s.unlock()
 	s.summoned = alone
 	for in := s.nextForWorker(); in != nil; in = s.nextForWorker() {
 		s.start()
@@ -280,4 +280,5 @@ func (s *machine) Work(alone bool) {
 	if alone {
 		s.summoned = false
 	}
+	s.unlock()
 }

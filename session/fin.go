@@ -146,10 +146,11 @@ func (c *connection) receiveFinAck() error {
 	return c.fire(eventFinAck, nil)
 }
 
-// checkDrained acks a FIN once it can. A connection that the session has left has nothing to drain.
+// checkDrained acks a FIN once it can. A connection that the session has left has nothing to
+// drain; but until the peer has left it too, it would take the ack to mean "all handled".
 func (c *connection) checkDrained() {
 	s := c.s
-	if c.finPending && (c != s.conn || s.handled() >= c.finLast && s.out[replies].ring.Len() == 0 && !s.accessing()) {
+	if c.finPending && c != s.retiring && (c != s.conn || s.handled() >= c.finLast && s.out[replies].ring.Len() == 0 && !s.accessing()) {
 		_ = c.fire(eventDrained, nil) // valid in every state in which a FIN can be pending
 	}
 }

@@ -72,6 +72,12 @@ func (t *table) Acceptor(admit func(core.Session) (core.Owner, error)) core.Acce
 	}
 }
 
+func (t *table) Usage() (accepted int, windowBytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.accepted), t.standing.Usage().Bytes + t.grown.Usage().Bytes
+}
+
 func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 	var hello wire.Hello
 	if err := f.Decode(&hello); err != nil {

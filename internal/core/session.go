@@ -40,6 +40,8 @@ type Sessions interface {
 	New(owner Owner, dial Dial) Session
 	// Acceptor serves hellos, and setups for which admit returns an owner.
 	Acceptor(admit func(Session) (Owner, error)) Acceptor
+	// Usage returns how many accepted sessions can be resumed, and the memory of all windows.
+	Usage() (accepted int, windowBytes int64)
 }
 
 // Dial describes the dialling end of a session.
