@@ -23,6 +23,7 @@ type cache struct {
 	all        map[*nexus]struct{}
 	handshakes list.List // accepted nexuses that are not yet set up, oldest first
 	accepted   int
+	refused    core.Failures
 	handles    uint64
 	closed     error
 }
@@ -91,6 +92,7 @@ func (c *cache) add(key core.LinkKey, serve core.Acceptor) *nexus {
 	if serve == nil {
 		n.info.ID = c.cfg.Host.Random()
 		n.log = n.log.With(trace.ID("nexus", n.info.ID))
+		n.log.SetPeer(key.Addr.String())
 		n.log.Trace("nexus created", zap.Stringer("remote", key.Addr), zap.String("cache", "miss"))
 	}
 	c.all[n] = struct{}{}
@@ -123,9 +125,20 @@ func (c *cache) remove(n *nexus) {
 	delete(c.all, n)
 	if n.serve != nil {
 		c.accepted--
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.interval == 0 {
+			c.refused.Add(n.cause, n.info.Remote)
+		}
 	} else if c.shared[n.key] == n {
 		delete(c.shared, n.key)
 	}
+}
+
+func (c *cache) Refused() core.Failures {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.refused
 }
 
 func (c *cache) list() []*nexus {

@@ -44,7 +44,8 @@ type Snapshot struct {
 	Local, Remote string
 	Sessions      int
 	Checksums     bool
-	RoundTrip     time.Duration // of link setup, on the dialling end
+	RoundTrip     time.Duration // the latest, taken once in each peer timeout; 0 until then on the accepting end
+	Silent        time.Duration // at least this long, nothing has arrived
 }
 
 // Inspect serves package xio. It returns every nexus of a cache, oldest first.
@@ -57,6 +58,9 @@ func Inspect(links core.Links) []Snapshot {
 			ID: n.info.ID, State: n.state, InState: n.cfg.Host.Now() - n.since, Dialled: n.serve == nil,
 			Local: n.info.Local.String(), Remote: cmp.Or(n.info.Remote.String(), n.key.Addr.String()),
 			Sessions: len(n.channels), Checksums: n.info.Checksums, RoundTrip: n.roundTrip,
+		}
+		if n.inputs.Load() == n.seenInputs {
+			snapshots[i].Silent = time.Duration(n.silentBeats) * n.interval
 		}
 		n.mu.Unlock()
 	}

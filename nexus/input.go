@@ -168,6 +168,7 @@ func (n *nexus) special(f wire.Frame, turn *core.Turn) error {
 	case !n.in.up:
 		return wire.Violation("%s frame before link setup", t)
 	case t == wire.TypeBeat:
+		n.receiveBeat(f)
 		return nil
 	case f.Has(wire.FlagOpen):
 		n.in.recent = nil

@@ -22,6 +22,7 @@ type liveness struct {
 	nextBeat    core.Time
 	seenInputs  uint32
 	silentBeats int
+	echo        echo
 	wrote       atomic.Bool // set without the lock
 	greeted     bool        // the magic has been queued
 }
@@ -83,9 +84,10 @@ func (n *nexus) beat(now core.Time) (queued bool) {
 			}
 		}
 	}
-	queued = !n.wrote.Swap(false) && len(n.control) == 0
+	ask := n.askEcho(now)
+	queued = !n.wrote.Swap(false) && len(n.control) == 0 || ask != 0
 	if queued {
-		n.control = wire.Prefix{Type: wire.TypeBeat}.Append(n.control, nil, n.info.Checksums)
+		n.control = wire.Prefix{Type: wire.TypeBeat, Flags: ask}.Append(n.control, nil, n.info.Checksums)
 	}
 	return queued
 }

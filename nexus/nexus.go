@@ -66,6 +66,7 @@ func (n *nexus) Start(port core.Port) {
 	defer n.mu.Unlock()
 	n.info.Port, n.info.Info = port, port.Info()
 	n.info.Placer, n.info.Lender = port.Placer(), port.Lender()
+	n.log.SetPeer(n.info.Remote.String())
 	n.log.Trace("handle created", zap.Stringer("local", n.info.Local), zap.Stringer("remote", n.info.Remote))
 	if n.state == Closed {
 		n.hangUp()

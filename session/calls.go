@@ -209,6 +209,7 @@ func (s *machine) callFor(reply *incoming) *call {
 
 // answer ends the call that reply is for, and frees its slot.
 func (s *machine) answer(reply *incoming) {
+	s.bytesIn += uint64(reply.size)
 	c := s.callFor(reply)
 	if c == nil {
 		reply.release()

@@ -53,6 +53,7 @@ func (s *machine) acceptConnection(ch core.Channel) *connection {
 func (c *connection) linkUp() {
 	c.link = c.ch.Link()
 	c.log = c.s.log.With(zap.Uint64("handle", c.link.Handle), trace.ID("nexus", c.link.ID), zap.Uint32("connection", c.ch.ID()))
+	c.log.SetPeer(c.link.Remote.String())
 	c.log.Trace("connection created", zap.Stringer("local", c.link.Local), zap.Stringer("remote", c.link.Remote))
 }
 

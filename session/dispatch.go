@@ -117,6 +117,7 @@ func (s *machine) nextRequest() *incoming {
 // start takes the next request from the queue.
 func (s *machine) start() {
 	in := s.in[requests].queue.Pop()
+	s.bytesIn += uint64(in.size)
 	in.unfinished, in.older, in.newer = true, s.newest, nil
 	if s.newest == nil {
 		s.oldest = in

@@ -164,6 +164,7 @@ func (in *incoming) release() {
 		}
 	}
 	in.lane.held -= in.cost
+	in.lane.heldNote.release(in)
 	if in.extras {
 		in.dropPayload()
 		in.landing = landing{arrival: arrival{sizes: in.sizes[:0]}}

@@ -60,6 +60,10 @@ type machine struct {
 	ended       error
 	ending      core.Change
 	timers
+
+	ages              ages
+	bytesOut, bytesIn uint64
+	reported          core.Traffic
 }
 
 func (t *table) newMachine() *machine {
@@ -197,6 +201,7 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 		c.close(farewell)
 	}
 	s.table.unregister(s)
+	s.reportFate()
 	s.timer.Stop()
 	s.updateState()
 	if orderly || !s.established || errors.Is(cause, core.ErrClosed) {

@@ -21,7 +21,8 @@ type receiver struct {
 	complete     uint64 // what an ack may claim
 	toldComplete uint64
 	credit
-	grewAt int64
+	grewAt   int64
+	heldNote heldNote
 
 	large   budget.Usage // of payloads that no throttle counts
 	grants  []uint64     // to be written

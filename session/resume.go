@@ -106,7 +106,8 @@ func (s *machine) bind(c *connection, peer *wire.Position) error {
 	s.downSince, s.failingFast, s.graceOver, s.tries = 0, false, false, 0
 	s.local, s.remote = c.link.Local, c.link.Remote
 	c.enter(Online, 0)
-	c.log.Trace("connection established", zap.Stringer("local", s.local), zap.Stringer("remote", s.remote))
+	s.log.SetPeer(s.remote.String())
+	c.log.Debug("connection established", zap.Stringer("local", s.local), zap.Stringer("remote", s.remote))
 	s.peerHandledThrough(peer.Handled)
 	if err := s.rewind(peer); err != nil {
 		s.fail(err)

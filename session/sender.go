@@ -105,6 +105,7 @@ func (s *machine) enqueue(lane int, t wire.Type, header []byte, data []mempool.S
 	l := &s.out[lane]
 	m.charge = int64(outgoingOverhead + len(header) + size)
 	l.bytes += m.charge
+	s.bytesOut += uint64(size)
 	m.Seq = l.ring.Push(m)
 	if s.log.On() {
 		s.log.Trace("message queued", messageFields(t, m.Seq, len(header), len(data), size)...)

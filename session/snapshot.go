@@ -13,18 +13,29 @@ import (
 // A Snapshot is a copy of a session's state.
 type Snapshot struct {
 	ID      uint64 // the same at both ends
+	Nexus   uint64 // that of the link in use, if any
+	Dialled bool   // this end dialled
 	State   State
 	InState time.Duration
 	// Transport is the scheme of the link in use, or last used; Local and Remote are its ends.
 	Transport, Local, Remote string
 	// Paths are the ways to the peer, best first. Only the dialling end has any.
-	Paths      []Path
+	Paths []Path
+	// PathReason says why the link in use is the one.
+	PathReason string
 	Reconnects uint64
 	// FirstError and LastError are the session's earliest and latest link faults.
 	FirstError, LastError error
 	Requests, Replies     Lane
 	// Calls are this end's unanswered calls; Unanswered, the peer's; Handlers, those running on workers.
 	Calls, Unanswered, Handlers int
+	// OldestCall and OldestUnfinished are the ages of this end's oldest unanswered call, and of the
+	// peer's oldest request that was started and not finished. See Ages for their precision.
+	OldestCall, OldestUnfinished time.Duration
+	// BytesOut and BytesIn count the data of the messages numbered, and of those handed on.
+	BytesOut, BytesIn uint64
+	// Throttle is zero if the session has none.
+	Throttle Throttle
 	// WaitingFor says what holds the session up, if anything does.
 	WaitingFor string
 }
@@ -50,6 +61,23 @@ type Lane struct {
 	Received, Started uint64
 	Window, Held      int64 // this end's window, and what unreleased messages take of it
 	LargeHeld         int64 // unreleased large payloads that no throttle counts
+
+	Oldest Ages
+}
+
+// Ages are those of the oldest message in each queue of a lane. They are lower bounds: a
+// queue that is stuck shows its age to within a second or two, and one that flows may show 0.
+type Ages struct {
+	Unsent         time.Duration // the send queue
+	Unacknowledged time.Duration // the replay queue
+	Unstarted      time.Duration // the receive queue
+	Unreleased     time.Duration // handed on, and still held by the application
+}
+
+// A Throttle is the use of a session's throttle, by all that share it. A limit of zero is none.
+type Throttle struct {
+	Messages, MaxMessages int64
+	Bytes, MaxBytes       int64
 }
 
 // Inspect serves package xio.
@@ -57,12 +85,23 @@ func Inspect(session core.Session) Snapshot {
 	s := session.(*machine)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.report()
+	now := s.cfg.Host.Now()
 	snapshot := Snapshot{
-		ID: s.id, State: s.state, InState: s.cfg.Host.Now() - s.since,
+		ID: s.id, State: s.state, InState: now - s.since, Dialled: s.dial != nil, PathReason: s.pathReason(),
 		Transport: s.remote.Scheme, Local: s.local.String(), Remote: s.remote.String(),
 		Reconnects: s.reconnects, FirstError: cmp.Or(s.firstError, s.firstCause), LastError: cmp.Or(s.lastCause, s.lastError),
-		Requests: s.lane(requests), Replies: s.lane(replies),
-		Calls: s.open, Unanswered: s.unanswered, Handlers: s.running, WaitingFor: s.waitingFor(),
+		Requests: s.lane(requests, now), Replies: s.lane(replies, now),
+		Calls: s.open, Unanswered: s.unanswered, Handlers: s.running,
+		OldestCall: s.callAge(now), OldestUnfinished: s.unfinishedAge(now), BytesOut: s.bytesOut, BytesIn: s.bytesIn,
+	}
+	snapshot.WaitingFor = s.waitingFor(&snapshot)
+	if s.conn != nil {
+		snapshot.Nexus = s.conn.link.ID
+	}
+	if t := s.opts.Throttle; t != nil {
+		u := t.Budget.Usage()
+		snapshot.Throttle = Throttle{u.Count, u.MaxCount, u.Bytes, u.MaxBytes}
 	}
 	for _, p := range s.paths {
 		snapshot.Paths = append(snapshot.Paths, Path{
@@ -72,13 +111,32 @@ func Inspect(session core.Session) Snapshot {
 	return snapshot
 }
 
-func (s *machine) lane(lane int) Lane {
+func (s *machine) lane(lane int, now core.Time) Lane {
 	out, in := &s.out[lane], &s.in[lane]
 	return Lane{
 		Numbered: out.ring.Last(), Sent: out.highest, Acknowledged: min(out.ring.First()-1, out.highest),
 		QueuedBytes: out.bytes, Credit: max(out.limit-out.spent, 0),
 		Received: in.complete, Started: in.queue.First() - 1, Window: in.window, Held: in.held, LargeHeld: in.large.Bytes,
+		Oldest: s.laneAges(lane, now),
 	}
+}
+
+func (s *machine) pathReason() string {
+	switch c := s.conn; {
+	case c == nil:
+		return ""
+	case c.path == nil:
+		return "the peer's choice"
+	case c.path.rank > 0 && s.paths[0].err != nil:
+		return "a better path failed"
+	case c.path.rank > 0:
+		return "a better path has not answered yet"
+	case c.path.portal:
+		return "the best that the peer offered"
+	case s.dial.NoUpgrade:
+		return "dialled, with upgrades off"
+	}
+	return "dialled, and the peer offered nothing better"
 }
 
 // closeOutage files the causes of an outage that is over.
@@ -91,7 +149,7 @@ func (s *machine) lastFault() error {
 	return cmp.Or(s.lastCause, s.lastError, errors.New("none seen at this end"))
 }
 
-func (s *machine) waitingFor() string {
+func (s *machine) waitingFor(seen *Snapshot) string {
 	switch {
 	case s.ended != nil:
 		return ""
@@ -108,6 +166,12 @@ func (s *machine) waitingFor() string {
 	switch {
 	case s.conn.finPending:
 		return "handlers to finish before closing"
+	case seen.OldestUnfinished >= idleAfter && (s.running > 0 || s.dispatching):
+		return "a handler to return"
+	case seen.OldestUnfinished >= idleAfter:
+		return "the application to finish a request that it kept"
+	case max(seen.Requests.Oldest.Unacknowledged, seen.Replies.Oldest.Unacknowledged) >= idleAfter:
+		return "the peer's acknowledgement"
 	case s.open > 0 || s.peerHandled < s.lastOneWay:
 		return "the peer's handlers"
 	}

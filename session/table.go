@@ -20,6 +20,7 @@ type table struct {
 
 	mu       sync.Mutex
 	accepted map[wire.Token]claim
+	totals   core.Totals
 }
 
 type claim struct {

@@ -83,6 +83,7 @@ func (s *machine) tick() {
 		s.checkGrants(now)
 	}
 	if due(s.idleAt) {
+		s.takeStock(now)
 		if s.idleAt = now + idleAfter; !s.busy {
 			s.idleAt = 0
 			s.shrink()

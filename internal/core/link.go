@@ -31,6 +31,8 @@ type Links interface {
 	Open(key LinkKey, stream Stream) Channel
 	// Accept makes a nexus for a handle that a peer dialled. Start it next.
 	Accept(serve Acceptor) Link
+	// Refused counts the accepted handles that never completed link setup.
+	Refused() Failures
 	// Close ends every nexus, and refuses new ones.
 	Close(cause error)
 }

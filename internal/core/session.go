@@ -42,6 +42,7 @@ type Sessions interface {
 	Acceptor(admit func(Session) (Owner, error)) Acceptor
 	// Usage returns how many accepted sessions can be resumed, and the memory of all windows.
 	Usage() (accepted int, windowBytes int64)
+	Totals() Totals
 }
 
 // Dial describes the dialling end of a session.

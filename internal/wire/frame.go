@@ -91,8 +91,8 @@ type Flags uint8
 
 // The flags, with the frames that use them.
 const (
-	FlagReplies   Flags = 1 << iota // chunk, grant, want, yield: about the lane of replies
-	FlagAnnounced                   // message: the data follows in chunks, once granted
+	FlagReplies   Flags = 1 << iota // chunk, grant, want, yield: about the lane of replies; beat: an echo
+	FlagAnnounced                   // message: the data follows in chunks, once granted; beat: echo it
 	FlagLent                        // message: the last segment lies in shared memory
 	FlagVoid                        // message: a tombstone
 	FlagFailed                      // reply: the header is an error's text; cancel: the deadline passed
