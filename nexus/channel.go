@@ -26,6 +26,8 @@ type channel struct {
 	known     bool      // the peer has heard of it
 	closedAt  core.Time // when our detach was queued
 	gone      bool
+	pins      int
+	owed      []byte // our detach, while pins hold it back
 	abandoned []abandonedGrant
 }
 
@@ -129,10 +131,34 @@ func (ch *channel) Close(farewell wire.Farewell) {
 	case ch.known:
 		ch.closedAt = n.cfg.Host.Now()
 		n.closing++
-		n.send(ch.id, wire.TypeDetach, 0, wire.Marshal(farewell))
+		ch.detach(wire.Marshal(farewell))
 	default:
 		n.drop(ch)
 		n.cfg.Host.Go(func() { ch.lose(core.ErrClosed, nil) })
+	}
+}
+
+func (ch *channel) detach(farewell []byte) {
+	if ch.owed = farewell; ch.pins == 0 && ch.n.state != Closed {
+		ch.owed = nil
+		ch.n.send(ch.id, wire.TypeDetach, 0, farewell)
+	}
+}
+
+func (ch *channel) Pin() bool {
+	ch.n.mu.Lock()
+	defer ch.n.mu.Unlock()
+	if !ch.gone {
+		ch.pins++
+	}
+	return !ch.gone
+}
+
+func (ch *channel) Unpin() {
+	ch.n.mu.Lock()
+	defer ch.n.mu.Unlock()
+	if ch.pins--; ch.owed != nil {
+		ch.detach(ch.owed)
 	}
 }
 
@@ -184,7 +210,7 @@ func (ch *channel) receiveDetach(f wire.Frame) error {
 	if ch.closedAt != 0 {
 		n.closing--
 	} else {
-		n.send(ch.id, wire.TypeDetach, 0, wire.Marshal(wire.Farewell{}))
+		ch.detach(wire.Marshal(wire.Farewell{}))
 	}
 	// A link to a listener that has closed must not hide one that takes its place.
 	n.retired = n.retired || n.serve == nil && farewell.Code == wire.CodeClosing

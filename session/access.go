@@ -244,9 +244,17 @@ func (s *machine) issue(a *access) {
 
 func (s *machine) postOneSided(adapter transport.Accessor, a *access, keys []*key) {
 	r, era, ch := s.remoteMemory, s.remoteMemory.era, s.conn.ch
+	defer func() {
+		clear(r.pieces)
+		r.pieces = r.pieces[:0]
+	}()
+	// A failed or gone channel is about to interrupt the access.
+	if !ch.Pin() {
+		return
+	}
 	err := adapter.Access(a.write, r.pieces, func(err error) {
-		if err != nil {
-			ch.Fail(err) // which interrupts the access
+		if ch.Unpin(); err != nil {
+			ch.Fail(err)
 			return
 		}
 		s.mu.Lock()
@@ -259,10 +267,9 @@ func (s *machine) postOneSided(adapter transport.Accessor, a *access, keys []*ke
 		}
 	})
 	if err != nil {
+		ch.Unpin()
 		ch.Fail(err)
 	}
-	clear(r.pieces)
-	r.pieces = r.pieces[:0]
 }
 
 func (s *machine) pieceDone(a *access, k *key) {

@@ -102,6 +102,10 @@ type Channel interface {
 	// Abandon revokes a grant once the peer can be sending nothing more on this channel.
 	// done, unless nil, then runs under any lock.
 	Abandon(t transport.Target, done func())
+	// Pin holds back this end's detach, on which the peer revokes its keys, until Unpin.
+	// It fails if the channel is gone.
+	Pin() bool
+	Unpin()
 	// Close says farewell. Stream.Lost follows when the peer has answered.
 	Close(wire.Farewell)
 	// Fail ends the whole link.
