@@ -109,7 +109,7 @@ func (c messengerChannel) perform(s *slot, op string) error {
 
 func (c messengerChannel) status() (transport string, reconnects uint64) {
 	snapshot := c.conn.Snapshot()
-	return snapshot.Transport, uint64(snapshot.Reconnects)
+	return snapshot.Transport, snapshot.Reconnects
 }
 
 func (c messengerChannel) close(ctx context.Context) {

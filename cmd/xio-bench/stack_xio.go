@@ -80,7 +80,7 @@ func (c xioChannel) perform(s *slot, op string) error {
 
 func (c xioChannel) status() (transport string, reconnects uint64) {
 	snapshot := c.session.Snapshot()
-	return snapshot.Transport, uint64(snapshot.Reconnects)
+	return snapshot.Transport, snapshot.Reconnects
 }
 
 func (c xioChannel) close(ctx context.Context) {
