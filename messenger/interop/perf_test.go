@@ -4,7 +4,9 @@ package interop
 
 import (
 	"bufio"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -16,13 +18,16 @@ func TestCephPerfClientCompletes(t *testing.T) {
 	cephlab.Require(t, "ceph_perf_msgr_client")
 	server := exec.CommandContext(t.Context(), build(t, "cmd/xio-bench"), "serve", "v2:127.0.0.1:0")
 	out := must(server.StdoutPipe())
-	server.Stderr = t.Output()
+	log := must(os.Create(filepath.Join(t.TempDir(), "log")))
+	defer log.Close()
+	logged := func() string { return string(must(os.ReadFile(log.Name()))) }
+	server.Stderr, server.Env = log, append(os.Environ(), "XIO_LOG=debug")
 	check(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() }) // The test's context has killed it.
 	line, err := bufio.NewReader(out).ReadString('\n')
 	addr, ok := strings.CutPrefix(strings.TrimSpace(line), "listening on ")
 	if !ok {
-		t.Fatalf("xio-bench says %q: %v", line, err)
+		t.Fatalf("xio-bench says %q, %v: %s", line, err, logged())
 	}
 	// The client keeps 8 requests in flight and ends at the last, so a single lost reply does
 	// not stop it. At depth 1 it would.
@@ -33,5 +38,9 @@ func TestCephPerfClientCompletes(t *testing.T) {
 				t.Errorf("%v: %+v", args, got)
 			}
 		}
+	}
+	resumed := strings.Count(logged(), "msgr2 link up") - strings.Count(logged(), `"connect_seq":0`)
+	if t.Logf("%d sessions were resumed", resumed); resumed == 0 {
+		t.Error("the client injected no failure")
 	}
 }

@@ -98,16 +98,14 @@ func unusable(err error) bool {
 
 // candidates lists the map's monitors in random order, and after them the configured
 // ones: a map in an old encoding has no msgr2 address. The error is a failed look-up.
-func (c *Client) candidates(ctx context.Context) (all entity.AddrVec, err error) {
+func (c *Client) candidates(ctx context.Context) (resolved entity.AddrVec, err error) {
+	var all entity.AddrVec
 	for _, m := range []MonMap{c.MonMap(), bootstrapMap(c.cfg)} {
 		rand.Shuffle(len(m.Monitors), func(i, j int) { m.Monitors[i], m.Monitors[j] = m.Monitors[j], m.Monitors[i] })
 		for _, mon := range m.Monitors {
-			for _, a := range mon.Addrs.Only(entity.KindV2) {
-				all = append(all, a)
-			}
+			all = append(all, mon.Addrs.Only(entity.KindV2)...)
 		}
 	}
-	var resolved entity.AddrVec
 	err = errors.New("no monitor has a v2 address")
 	for i, a := range all {
 		if slices.Contains(all[:i], a) {
