@@ -4,6 +4,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/goxio/goxio/internal/testca"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/entity"
@@ -27,7 +28,7 @@ func TestBadConfigurationIsNamed(t *testing.T) {
 		_, err = n.Conn(messenger.Peer{Addrs: n.Addrs()})
 		l.wantText(err, "entity type")
 
-		wary, err := messenger.New(messenger.Config{Name: entity.OSD(1), Endpoint: n.endpoint})
+		wary, err := messenger.New(messenger.Config{Name: entity.OSD(1), Endpoint: n.Endpoint()})
 		l.must(err)
 		l.wantText(wary.Bind(l.ctx, "tcp://osd.0:0"), "AllowUnauthenticated")
 		l.must(wary.Close())
@@ -51,7 +52,7 @@ func TestUnfitPeersAreToldWhyAndCostOthersNothing(t *testing.T) {
 		l.wantText(dial(entity.Client(3), nodeSpec{}, entity.Mon(0)), "this is osd.0, not a peer of type mon")
 		l.wantText(dial(entity.MDS(0), nodeSpec{}, server.Name()), "encrypted")
 		l.wantText(dial(entity.Client(4), withPolicy(messenger.Policy{Secure: true}), server.Name()), "encrypted")
-		_, err = l.start(entity.Client(5), nodeSpec{}).endpoint.Dial(l.ctx, server.Addrs().String())
+		_, err = l.start(entity.Client(5), nodeSpec{}).Endpoint().Dial(l.ctx, server.Addrs().String())
 		l.wantText(err, "not a messenger")
 
 		l.must(<-l.receipt(good, numbered(1, 0)))
@@ -96,5 +97,26 @@ func TestTidCannotBeUsedByTwoCallsAtOnce(t *testing.T) {
 		op := messenger.Op{OnReply: func(*messenger.Received, error) {}}
 		l.must(c.Start(l.ctx, messenger.Message{Tid: 5}, op))
 		l.wantText(c.Start(l.ctx, messenger.Message{Tid: 5}, op), "has tid 5")
+	})
+}
+
+func TestSecurePolicyTakesTheEncryptedAddress(t *testing.T) {
+	inMemory(t, func(t *testing.T, l *lab) {
+		ca := testca.New(t)
+		spec := func(name string, secure bool) nodeSpec {
+			return nodeSpec{endpoint: xio.Config{TLS: ca.Config(name)}, policy: &messenger.Policy{Secure: secure}}
+		}
+		listening := spec("osd.0", false)
+		listening.bind = []string{"tcp://osd.0:1", "tls://osd.0:2"}
+		server := l.start(entity.OSD(0), listening)
+		server.SetPolicy(entity.TypeClient, messenger.Policy{Secure: true})
+		if got := l.start(entity.Client(1), spec("client.1", true)).connect(server).Snapshot().Transport; got != "tls" {
+			t.Errorf("a secure session runs on %s", got)
+		}
+		_, err := l.start(entity.Client(2), spec("client.2", false)).Connect(l.ctx, server.peer)
+		l.wantText(err, "encrypted")
+		if got := l.start(entity.MDS(0), spec("mds.0", false)).connect(server).Snapshot().Transport; got != "tcp" {
+			t.Errorf("a session that may be plain runs on %s, not on the preferred address", got)
+		}
 	})
 }

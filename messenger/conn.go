@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -41,7 +42,10 @@ type Conn struct {
 	room      [lanes]*budget.Budget
 	features  atomic.Uint64
 	sessionID atomic.Uint64
-	state     atomic.Pointer[any]
+	unhandled atomic.Uint64
+	// countsHeld is set on msgr2, which cannot tell a call from another message, nor drain.
+	countsHeld atomic.Bool
+	state      atomic.Pointer[any]
 
 	keys  []peerKey // guarded by Messenger.mu
 	inbox inbox     // guarded by dispatchQueue.mu
@@ -58,7 +62,11 @@ type Conn struct {
 	closing   bool
 	local     bool  // this end chose to end the connection
 	err       error // why it has ended
+	held      int   // messages kept since before Close, if countsHeld
 	progress  chan struct{}
+
+	since                 time.Time // when isUp last changed
+	firstFault, lastFault error
 
 	queue      priorityQueue[*entry]
 	backlog    int // the queue, and the entry that is being offered
@@ -78,6 +86,7 @@ func (m *Messenger) newConn(peer wire.Peer, policy Policy, accepted bool) *Conn 
 	c := &Conn{
 		messenger: m, peer: peer, policy: policy, accepted: accepted,
 		id:      rand.Uint64(),
+		since:   time.Now(),
 		room:    newLanes(m.cfg.SendQueue),
 		watches: make(map[<-chan struct{}]*watch),
 		// msgr2 does not mark answers, so the two ends must not count through the same tids.
@@ -140,13 +149,14 @@ func (c *Conn) abort(cause error) {
 
 // Close takes no more messages, waits for those sent and for calls in both directions, and
 // ends the connection. Like Flush it reports losses. When ctx ends first, the rest fail.
+// A handler that closes its own connection must do so on another goroutine.
 func (c *Conn) Close(ctx context.Context) error {
 	c.mu.Lock()
 	c.closing, c.local = true, c.local || c.err == nil
 	c.mu.Unlock()
 	flushErr := c.Flush(ctx)
 	c.mu.Lock()
-	err := c.await(ctx, func() bool { return c.calls.count == 0 })
+	err := c.await(ctx, func() bool { return c.calls.count+c.held+c.backlog == 0 || c.err != nil })
 	c.mu.Unlock()
 	if err == nil {
 		err = c.session.Close(ctx)
@@ -170,6 +180,9 @@ func (c *Conn) end(cause error, local bool) {
 		c.mu.Unlock()
 		return
 	}
+	if c.isUp() {
+		c.since = time.Now()
+	}
 	c.err, c.local = cause, c.local || local
 	verdicts := c.rejectAll(cause)
 	idle := c.newestWatch
@@ -180,6 +193,23 @@ func (c *Conn) end(cause error, local bool) {
 	c.log.Debug("conn ended", zap.Int("unsent", len(verdicts)), zap.Error(cause))
 	c.cancel(cause)
 	reportAll(verdicts)
+}
+
+// hold makes Close wait for a received message, unless that has begun.
+func (c *Conn) hold() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closing {
+		c.held++
+	}
+	return !c.closing
+}
+
+func (c *Conn) letGo() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held--
+	c.noteProgress()
 }
 
 // await waits, with mu released, until done reports true.

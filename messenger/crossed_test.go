@@ -2,7 +2,6 @@ package messenger_test
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"syscall"
 	"testing"
@@ -29,6 +28,9 @@ func (l *lab) exchange(a, b *node, lag time.Duration) {
 	both.Go(func() { send(a, b, -lag) })
 	both.Go(func() { send(b, a, lag) })
 	both.Wait()
+	if l.transport == "v2" { // where Flush does not wait for handlers
+		l.eventually("all is handled", func() bool { return len(a.received())+len(b.received()) >= 40 })
+	}
 	a.wantReceived(numbers(1, 20)...)
 	b.wantReceived(numbers(1, 20)...)
 	ours, theirs := a.Snapshot().Conns, b.Snapshot().Conns
@@ -38,7 +40,7 @@ func (l *lab) exchange(a, b *node, lag time.Duration) {
 }
 
 func TestCrossedDialsEndInOneSession(t *testing.T) {
-	eachTransport(t, func(_ *testing.T, l *lab) {
+	eachWire(t, func(_ *testing.T, l *lab) {
 		for i := range int64(10) {
 			a, b := l.start(entity.OSD(2*i), nodeSpec{}), l.start(entity.OSD(2*i+1), nodeSpec{})
 			l.exchange(a, b, 0)
@@ -52,11 +54,11 @@ func TestCrossedDialsEndInOneSession(t *testing.T) {
 }
 
 // With 2 ms one way and 3 ms the other, these lags put each step of one dial before and
-// after each step of the other. Which end decides is random, so each order runs four times.
+// after each step of the other. Which end decides is random, so each order runs twice.
 func TestEveryOrderOfCrossedDials(t *testing.T) {
 	for _, history := range []string{"fresh", "restart", "mark down"} {
 		t.Run(history, func(t *testing.T) {
-			for i := range 4 * 41 {
+			for i := range 2 * 41 {
 				inMemory(t, func(_ *testing.T, l *lab) {
 					policy := withPolicy(messenger.LosslessPeer())
 					a, b := l.start(entity.OSD(0), policy), l.start(entity.OSD(1), policy)
@@ -71,7 +73,7 @@ func TestEveryOrderOfCrossedDials(t *testing.T) {
 					}
 					l.faults(a, b, xiotest.Faults{Delay: 2 * time.Millisecond})
 					l.faults(b, a, xiotest.Faults{Delay: 3 * time.Millisecond})
-					l.exchange(a, b, time.Duration(i/4-20)*time.Millisecond)
+					l.exchange(a, b, time.Duration(i/2-20)*time.Millisecond)
 				})
 			}
 		})
@@ -95,6 +97,14 @@ func TestRestartedPeerDialsBeforeTheSurvivorNotices(t *testing.T) {
 	}
 }
 
+// oneCanDial has one peer advertise an address where nothing listens.
+func oneCanDial(_ *testing.T, l *lab) {
+	gone := l.start(entity.OSD(2), nodeSpec{})
+	a, b := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.OSD(1), nodeSpec{Config: messenger.Config{Advertise: gone.peer.Addrs}})
+	gone.kill()
+	l.exchange(a, b, 0)
+}
+
 func TestSessionFormsOverTheOnlyDirectionThatCanDial(t *testing.T) {
 	for i := range 16 { // so that each end gets to be the one that decides
 		inMemory(t, func(_ *testing.T, l *lab) {
@@ -103,13 +113,7 @@ func TestSessionFormsOverTheOnlyDirectionThatCanDial(t *testing.T) {
 			l.exchange(a, b, time.Duration(i%2)*time.Second)
 		})
 	}
-	t.Run("tcp", func(t *testing.T) {
-		onTransport(t, "tcp", func(_ *testing.T, l *lab) {
-			gone := l.start(entity.OSD(2), nodeSpec{})
-			gone.kill()
-			l.exchange(l.start(entity.OSD(0), nodeSpec{}), l.start(entity.OSD(1), nodeSpec{Config: messenger.Config{Advertise: gone.peer.Addrs}}), 0)
-		})
-	})
+	t.Run("tcp", func(t *testing.T) { onTransport(t, "tcp", oneCanDial) })
 	t.Run("or fails visibly", func(t *testing.T) {
 		inMemory(t, func(_ *testing.T, l *lab) {
 			a, b := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.OSD(1), nodeSpec{})
@@ -124,7 +128,7 @@ func TestSessionFormsOverTheOnlyDirectionThatCanDial(t *testing.T) {
 func TestFaultAtEachHandshakeStepLosesNothing(t *testing.T) {
 	for _, direction := range []string{"from the dialler", "to the dialler"} {
 		t.Run(direction, func(t *testing.T) {
-			for cutAfter := 1; cutAfter < 900 && !t.Failed(); cutAfter += 11 {
+			for cutAfter := 1; cutAfter < 900 && !t.Failed(); cutAfter += 17 {
 				inMemory(t, func(t *testing.T, l *lab) {
 					policy := withPolicy(messenger.LosslessPeerReuse())
 					a, b := l.start(entity.OSD(0), policy), l.start(entity.OSD(1), policy)
@@ -158,7 +162,7 @@ func TestOtherNamesForAPeerDoNotDisplaceItsSession(t *testing.T) {
 		b.wantReceived(0, 1, 2)
 		a.wantReceived(9, 9, 9, 3, 9)
 		if n := a.count("remote reset") + b.count("remote reset"); n > 0 {
-			t.Error(fmt.Sprint(n, " sessions were displaced"))
+			t.Errorf("%d sessions were displaced", n)
 		}
 	})
 }

@@ -1,9 +1,11 @@
 package messenger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"syscall"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -17,7 +19,10 @@ type wireSide struct{ c *Conn }
 func (w wireSide) Up(peer wire.Peer) {
 	c := w.c
 	c.mu.Lock()
-	news := c.err == nil && (!c.up || c.fault != nil) // a move to a better path is none
+	news := c.err == nil && !c.isUp() // a move to a better path is none
+	if news {
+		c.since = time.Now()
+	}
 	if !c.accepted {
 		peer.Addrs = c.peer.Addrs
 	}
@@ -26,7 +31,8 @@ func (w wireSide) Up(peer wire.Peer) {
 	c.mu.Unlock()
 	s := c.session.Status()
 	c.sessionID.Store(s.Session)
-	c.log.Trace("conn up", trace.ID("session", s.Session), zap.String("transport", s.Transport),
+	c.countsHeld.Store(s.Transport == "v2")
+	c.log.Debug("conn up", trace.ID("session", s.Session), zap.String("transport", s.Transport),
 		zap.String("local", s.Local), zap.String("remote", s.Remote), zap.Stringer("peer_name", peer.Name),
 		zap.Stringer("features", peer.Features), zap.Bool("lossy", peer.Lossy))
 	callback := c.messenger.cfg.Dispatcher.Connect
@@ -38,15 +44,22 @@ func (w wireSide) Up(peer wire.Peer) {
 	}
 }
 
+func (c *Conn) isUp() bool { return c.up && c.fault == nil && c.err == nil }
+
+func (c *Conn) noteFault(cause error) {
+	if c.isUp() {
+		c.since = time.Now()
+	}
+	c.fault, c.firstFault, c.lastFault = cmp.Or(c.fault, cause), cmp.Or(c.firstFault, cause), cause
+}
+
 func (w wireSide) Down(cause error) {
 	c := w.c
 	c.mu.Lock()
-	if c.fault == nil {
-		c.fault = cause
-	}
+	c.noteFault(cause)
 	live := c.err == nil
 	c.mu.Unlock()
-	c.log.Trace("conn down", zap.Error(cause))
+	c.log.Debug("conn down", zap.Error(cause))
 	absent := errors.Is(cause, syscall.ECONNREFUSED) || errors.Is(cause, syscall.ENOENT) // a port, or a socket's path
 	if refused := c.messenger.cfg.Dispatcher.Refused; refused != nil && live && absent {
 		refused(c, cause)
@@ -56,6 +69,7 @@ func (w wireSide) Down(cause error) {
 func (w wireSide) RemoteReset(cause error) {
 	c := w.c
 	c.mu.Lock()
+	c.noteFault(cause)
 	c.up, c.fault, c.lastReset = false, cause, cause
 	c.resets++
 	verdicts := c.abandonCalls(cause)
@@ -103,13 +117,16 @@ func (w wireSide) Deliver(h wire.Header, in wire.Inbound, call wire.Call) {
 		return
 	}
 	r := c.receive(h, in, call)
+	r.delaysClose = c.countsHeld.Load()
 	switch {
 	case d.Fast != nil && d.Fast(r):
 	case d.Message != nil:
 		r.Retain()
 		c.messenger.dispatch.push(&c.inbox, r)
 	default:
-		c.log.Debug("msg not handled", zap.Uint16("type", h.Type))
+		if n := c.unhandled.Add(1); trace.Worth(n) {
+			c.log.Debug("msg not handled", zap.Uint16("type", h.Type), zap.Uint64("count", n))
+		}
 		r.drop(fmt.Errorf("no dispatcher takes messages of type %d", h.Type))
 	}
 	r.delivered()

@@ -49,6 +49,14 @@ func eachTransport(t *testing.T, test func(*testing.T, *lab)) {
 	}
 }
 
+// eachWire is eachTransport for a test that also holds on msgr2.
+func eachWire(t *testing.T, test func(*testing.T, *lab)) {
+	eachTransport(t, test)
+	if rdmaHost == "" {
+		t.Run("v2", func(t *testing.T) { onTransport(t, "v2", test) })
+	}
+}
+
 func inMemory(t *testing.T, test func(*testing.T, *lab)) { onTransport(t, "memory", test) }
 
 func onTransport(t *testing.T, transport string, test func(*testing.T, *lab)) {
@@ -114,8 +122,6 @@ type node struct {
 	peer messenger.Peer
 	kill func()
 
-	endpoint *xio.Endpoint
-
 	mu     sync.Mutex
 	got    []uint64 // the numbers of the messages dispatched
 	events []string
@@ -138,7 +144,6 @@ func (l *lab) start(name entity.Name, spec nodeSpec) *node {
 	}
 	spec.Endpoint, err = xio.New(spec.endpoint)
 	l.must(err)
-	n.endpoint = spec.Endpoint
 	spec.Name, spec.AllowUnauthenticated = name, true
 	n.record(&spec.Dispatcher)
 	n.Messenger, err = messenger.New(spec.Config)

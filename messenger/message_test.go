@@ -53,7 +53,7 @@ func TestCallCarriesHeaderPartsAndFooter(t *testing.T) {
 }
 
 func TestAnswersComeInAnyOrderByReplyOrByTid(t *testing.T) {
-	eachTransport(t, func(t *testing.T, l *lab) {
+	eachWire(t, func(t *testing.T, l *lab) {
 		const calls = 40
 		var k keeper
 		server, client := l.start(entity.OSD(0), k.spec(messenger.StatefulServer())), l.start(entity.Client(1), nodeSpec{})
@@ -139,7 +139,7 @@ func TestFailedAndUnhandledCalls(t *testing.T) {
 		}
 		l.wantText(err, "disk on fire")
 
-		deaf, err := messenger.New(messenger.Config{Name: entity.Mon(0), Endpoint: server.endpoint, AllowUnauthenticated: true})
+		deaf, err := messenger.New(messenger.Config{Name: entity.Mon(0), Endpoint: server.Endpoint(), AllowUnauthenticated: true})
 		l.must(err)
 		defer deaf.Close()
 		l.must(deaf.Bind(l.ctx, "tcp://osd.0:7001"))
@@ -152,7 +152,7 @@ func TestFailedAndUnhandledCalls(t *testing.T) {
 }
 
 func TestQueuedMessagesOwnTheirBytes(t *testing.T) {
-	eachTransport(t, func(t *testing.T, l *lab) {
+	eachWire(t, func(t *testing.T, l *lab) {
 		var k keeper
 		server, client := l.start(entity.OSD(0), k.spec(messenger.LosslessPeer())), l.start(entity.Client(1), nodeSpec{})
 		buffer, err := client.Pool().Get(l.ctx, 5)
@@ -171,7 +171,7 @@ func TestQueuedMessagesOwnTheirBytes(t *testing.T) {
 }
 
 func TestDataIsAlignedOnRequest(t *testing.T) {
-	eachTransport(t, func(t *testing.T, l *lab) {
+	eachWire(t, func(t *testing.T, l *lab) {
 		spec := dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {
 			if at := uintptr(unsafe.Pointer(&in.Data[0].Bytes[0])); at%4096 != 0 {
 				t.Errorf("%d bytes of data start at %#x", in.DataLen(), at)

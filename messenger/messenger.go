@@ -103,6 +103,9 @@ func (m *Messenger) Addrs() entity.AddrVec {
 	return slices.Clone(*m.bound.Load())
 }
 
+// Endpoint returns the endpoint that the messenger was given, or else the one that it made and will close.
+func (m *Messenger) Endpoint() *xio.Endpoint { return m.endpoint }
+
 // Pool returns the pool whose buffers the messenger sends without copying them.
 func (m *Messenger) Pool() *mempool.Pool { return m.endpoint.Pool() }
 

@@ -77,7 +77,7 @@ func (l *lab) refusal() error {
 }
 
 func TestLossyClientIsRefusedOnce(t *testing.T) {
-	eachTransport(t, func(_ *testing.T, l *lab) {
+	eachWire(t, func(_ *testing.T, l *lab) {
 		server, client := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.Client(1), withPolicy(messenger.LossyClient()))
 		server.kill()
 		_, err := client.Connect(l.ctx, server.peer)
@@ -233,6 +233,31 @@ func TestSilentPeerEndsTheConnectionAfterTheResumeWindow(t *testing.T) {
 	})
 }
 
+func TestSnapshotSaysWhatAConnectionWaitsFor(t *testing.T) {
+	inMemory(t, func(t *testing.T, l *lab) {
+		proceed := make(chan struct{})
+		server := l.start(entity.OSD(0), dispatching(messenger.Dispatcher{Message: func(*messenger.Received) { <-proceed }}))
+		client := l.start(entity.Client(1), nodeSpec{})
+		l.faults(client, server, xiotest.Faults{Refuse: true})
+		client.send(server, 1, 3)
+		time.Sleep(3 * time.Second)
+		if s := client.conn(server).Snapshot(); s.Up || s.InState != 3*time.Second || s.Queued != 3 || s.WaitingFor != "a link: "+s.Fault {
+			t.Errorf("while refused: %+v", s)
+		}
+		l.faults(client, server, xiotest.Faults{})
+		c := client.connect(server)
+		time.Sleep(time.Second)
+		if s := server.Snapshot().Conns[0]; s.Received != 3 || s.Undispatched != 2 || s.WaitingFor != "a dispatcher to return" {
+			t.Errorf("while a handler blocks: %+v", s)
+		}
+		close(proceed)
+		l.must(c.Flush(l.ctx))
+		if s := c.Snapshot(); !s.Up || s.InState != time.Second || s.Acknowledged != 3 || s.WaitingFor+s.Fault != "" || s.FirstFault == "" {
+			t.Errorf("when idle: %+v", s)
+		}
+	})
+}
+
 func TestMarkDownFreesBuffersWakesSendersAndGivesEachOutcome(t *testing.T) {
 	eachTransport(t, func(t *testing.T, l *lab) {
 		var k keeper
@@ -307,7 +332,7 @@ func TestMessagesDroppedByMarkDownAreNeverReportedHandled(t *testing.T) {
 }
 
 func TestShutdownDrainsCallsAndIsForcedByItsContext(t *testing.T) {
-	eachTransport(t, func(_ *testing.T, l *lab) {
+	eachWire(t, func(_ *testing.T, l *lab) {
 		var k keeper
 		server, client := l.start(entity.OSD(0), k.spec(messenger.StatelessServer())), l.start(entity.Client(1), nodeSpec{})
 		answered, done := make(chan error, 1), make(chan error, 1)
@@ -317,13 +342,17 @@ func TestShutdownDrainsCallsAndIsForcedByItsContext(t *testing.T) {
 		l.eventually("the call has arrived", func() bool { return k.seen() == 1 })
 		in := k.held[0]
 		go func() { done <- server.Shutdown(l.ctx) }()
-		l.eventually("the server is closing", func() bool { return in.Conn().TrySend(messenger.Message{}) != nil })
+		l.eventually("the server is closing", func() bool { return errors.Is(in.Conn().TrySend(messenger.Message{}), messenger.ErrClosed) })
 		l.must(in.Reply(numbered(2, 0)))
 		k.release()
 		l.must(errors.Join(<-answered, <-done))
-		l.wantError(client.await("reset"), messenger.ErrClosed)
+		if cause := client.await("reset"); l.transport != "v2" { // which just closes the socket
+			l.wantError(cause, messenger.ErrClosed)
+		}
 
+		k.mu.Lock()
 		k.open = false
+		k.mu.Unlock()
 		server = server.restart()
 		l.must(client.conn(server).Start(l.ctx, numbered(3, 0), op))
 		l.eventually("the second call has arrived", func() bool { return k.seen() == 2 })

@@ -24,9 +24,10 @@ type Received struct {
 
 	// A message that is never retained needs no count. kept is set during delivery, before
 	// any other goroutine can have the message.
-	kept     bool
-	refs     atomic.Int32
-	answered atomic.Bool
+	kept        bool
+	delaysClose bool // while kept
+	refs        atomic.Int32
+	answered    atomic.Bool
 }
 
 // A Footer holds the checksums that the link verified, as standard CRC-32C.
@@ -118,7 +119,7 @@ func (r *Received) Retain() {
 	case r.kept:
 		r.refs.Add(1)
 	default:
-		r.kept = true
+		r.kept, r.delaysClose = true, r.delaysClose && r.conn.hold()
 		r.refs.Store(2)
 		r.in.Retain()
 		r.locate()
@@ -158,6 +159,9 @@ func (r *Received) free() {
 	}
 	if r.kept {
 		r.in.Release()
+		if r.delaysClose {
+			r.conn.letGo()
+		}
 	}
 	*r = Received{}
 	receivedPool.Put(r)

@@ -237,7 +237,9 @@ type flusher struct {
 }
 
 func (c *Conn) dequeued(e *entry) {
-	c.backlog--
+	if c.backlog--; c.backlog == 0 {
+		c.noteProgress()
+	}
 	for _, f := range c.flushers {
 		if e.arrival <= f.arrival {
 			if f.left--; f.left == 0 {

@@ -3,6 +3,7 @@ package messenger
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/messenger/entity"
@@ -36,10 +37,19 @@ type ConnSnapshot struct {
 	Local, Remote string // the link's ends, as observed here
 	Reconnects    uint64
 	RemoteResets  uint64
-	Queued        int    // messages that the wire has not taken yet
-	Calls         int    // calls that await their answers
-	Undispatched  int    // received messages that wait for a worker
-	Fault         string // why the link is down, or the connection has ended
+	// The highest sequence numbers sent, acknowledged by the peer, and received, in the
+	// present session. On xio wires, replies are numbered apart.
+	Sent, Acknowledged, Received uint64
+
+	Queued       int // messages that the wire has not taken yet
+	Calls        int // calls that await their answers
+	Undispatched int // received messages that wait for a worker
+
+	InState    time.Duration // since Up last changed
+	WaitingFor string        // what holds the connection up, if anything does
+	// Fault is why the link is down, or the connection has ended. FirstFault and LastFault
+	// stay after a recovery.
+	Fault, FirstFault, LastFault string
 }
 
 // Snapshot returns the messenger's state, with connections in order of their peers' names.
@@ -72,15 +82,36 @@ func (c *Conn) Snapshot() ConnSnapshot {
 	s := ConnSnapshot{
 		ID: c.id, Session: link.Session, Peer: c.Peer(), Accepted: c.accepted, Features: c.Features(),
 		Transport: link.Transport, Local: link.Local, Remote: link.Remote, Reconnects: link.Reconnects,
+		Sent: link.Sent, Acknowledged: link.Acknowledged, Received: link.Received,
 		Undispatched: c.messenger.dispatch.length(&c.inbox),
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.Lossy, s.RemoteResets, s.Queued, s.Calls = c.peer.Lossy, c.resets, c.backlog, c.calls.count
-	if fault := cmp.Or(c.err, c.fault); fault != nil {
-		s.Fault = fault.Error()
-	} else {
-		s.Up = c.up
+	s.Fault, s.FirstFault, s.LastFault = errorText(cmp.Or(c.err, c.fault)), errorText(c.firstFault), errorText(c.lastFault)
+	s.Up, s.InState = c.isUp(), time.Since(c.since)
+	switch {
+	case c.err != nil:
+	case !s.Up && s.Queued+s.Calls == 0 && s.Session == 0 && c.policy.Standby: // there is nothing to dial for
+	case !s.Up && c.fault == nil:
+		s.WaitingFor = "a link"
+	case !s.Up:
+		s.WaitingFor = "a link: " + s.LastFault
+	case s.Undispatched > 0:
+		s.WaitingFor = "a dispatcher to return"
+	case link.WaitingFor != "":
+		s.WaitingFor = link.WaitingFor
+	case s.Queued > 0:
+		s.WaitingFor = "the wire to take more"
+	case s.Calls > 0:
+		s.WaitingFor = "the peer's answers"
 	}
 	return s
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
 }

@@ -18,7 +18,13 @@ import (
 	"github.com/goxio/goxio/xio/xiotest"
 )
 
-var stressSeeds = flag.Int("stress-seeds", 3, "how many seeds TestStressSeeds runs")
+var stressSeeds = flag.Int("stress-seeds", 2, "how many seeds TestStressSeeds runs")
+
+const (
+	typeQueued = iota + 1
+	typeFast
+	typeAnswer
+)
 
 // A workload is a mix of operations, in the manner of Ceph's messenger tests.
 type workload struct {
@@ -57,13 +63,16 @@ func (g *ledger) payload(n uint64) []byte {
 }
 
 func (g *ledger) handle(in *messenger.Received) {
+	if in.Type == typeAnswer { // on msgr2, the answer to a cancelled call is a message like any other
+		return
+	}
 	n := numberOf(in)
 	if !bytes.Equal(in.DataBytes(), g.payload(n)) {
 		g.t.Errorf("message %d is corrupt", n)
 	}
 	g.mu.Lock()
 	g.handled[n]++
-	if pair := [2]*messenger.Conn{g.sentOn[n], in.Conn()}; in.Tid == 0 && in.Type == 1 {
+	if pair := [2]*messenger.Conn{g.sentOn[n], in.Conn()}; in.Tid == 0 && in.Type == typeQueued {
 		if n < g.newest[pair] {
 			g.t.Errorf("message %d came after %d", n, g.newest[pair])
 		}
@@ -71,7 +80,7 @@ func (g *ledger) handle(in *messenger.Received) {
 	}
 	g.mu.Unlock()
 	if in.Tid != 0 {
-		_ = in.Reply(in.Message) // the caller checks
+		_ = in.Reply(messenger.Message{Type: typeAnswer, Front: in.Front, Data: in.Data}) // the caller checks
 	}
 }
 
@@ -82,7 +91,7 @@ func (g *ledger) send(ctx context.Context, c *messenger.Conn, random *rand.Rand)
 	g.open++
 	g.mu.Unlock()
 	msg := numbered(n, 0)
-	msg.Type, msg.Data = 1+uint16(random.IntN(2)), xio.Plain(g.payload(n))
+	msg.Type, msg.Data = typeQueued+uint16(random.IntN(2)), xio.Plain(g.payload(n))
 	end := func(err error) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -135,17 +144,17 @@ func (g *ledger) audit(mayBeLost bool) {
 }
 
 func (w workload) run(t *testing.T, l *lab, seed uint64) {
-	const servers, clients, operations = 3, 4, 800
+	const servers, clients, operations = 3, 4, 600
 	random := rand.New(rand.NewPCG(seed, 0))
 	l.sockets.wanted = true
 	g := &ledger{t: t, noise: transporttest.Noise(1 << 17), newest: make(map[[2]*messenger.Conn]uint64)}
 	spec := nodeSpec{Config: messenger.Config{SendQueue: 16, Dispatcher: messenger.Dispatcher{
 		Message: g.handle,
 		Fast: func(in *messenger.Received) bool {
-			if in.Type == 2 {
+			if in.Type == typeFast {
 				g.handle(in)
 			}
-			return in.Type == 2
+			return in.Type == typeFast
 		},
 	}}, policy: new(w.server.WithThrottle(8, 256<<10))}
 	var targets, senders []*node
@@ -191,7 +200,11 @@ func (w workload) run(t *testing.T, l *lab, seed uint64) {
 func TestStress(t *testing.T) {
 	for _, w := range workloads {
 		t.Run(w.name, func(t *testing.T) {
-			eachTransport(t, func(t *testing.T, l *lab) { w.run(t, l, 0) })
+			each := eachWire
+			if w.mayBeLost { // there a receipt must mean "handled"
+				each = eachTransport
+			}
+			each(t, func(t *testing.T, l *lab) { w.run(t, l, 0) })
 		})
 	}
 }

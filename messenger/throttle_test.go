@@ -33,7 +33,7 @@ func TestTwentyFloodingClientsAreHeldAtTheThrottle(t *testing.T) {
 			})
 		}
 		l.eventually("the throttle and every window are full", func() bool {
-			return k.seen() >= limit && !slices.ContainsFunc(server.endpoint.Snapshot().Sessions, func(s session.Snapshot) bool {
+			return k.seen() >= limit && !slices.ContainsFunc(server.Endpoint().Snapshot().Sessions, func(s session.Snapshot) bool {
 				return s.Requests.Held < s.Requests.Window-2*size
 			})
 		})
@@ -41,7 +41,7 @@ func TestTwentyFloodingClientsAreHeldAtTheThrottle(t *testing.T) {
 			l.eventually("the client's own queue is full", func() bool { return c.Snapshot().Queued == queue })
 		}
 		held, windows := int64(0), int64(0)
-		for _, s := range server.endpoint.Snapshot().Sessions {
+		for _, s := range server.Endpoint().Snapshot().Sessions {
 			held, windows = held+int64(s.Requests.Received)*size, windows+s.Requests.Window
 		}
 		if held > limit*size+windows || windows > clients*window || k.seen() != limit {
@@ -81,7 +81,7 @@ func TestThrottleIsPerPeerTypeAndChangesAtOnce(t *testing.T) {
 
 // Asking for more than a limiter's whole capacity must not block for ever.
 func TestMessageLargerThanThrottleIsAdmittedAlone(t *testing.T) {
-	eachTransport(t, func(t *testing.T, l *lab) {
+	eachWire(t, func(t *testing.T, l *lab) {
 		const limit = 64 << 10
 		var server *node
 		spec := dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {

@@ -47,7 +47,7 @@ func (g *traceLog) lines(l *lab, of *node) (lines []traceLine) {
 		for key, value := range fields {
 			line[key] = fmt.Sprint(value)
 		}
-		if line["endpoint"] == fmt.Sprintf("%016x", of.endpoint.ID()) {
+		if line["endpoint"] == fmt.Sprintf("%016x", of.Endpoint().ID()) {
 			lines = append(lines, line)
 		}
 	}

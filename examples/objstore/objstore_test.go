@@ -20,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/goxio/goxio/internal/rdmalab"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/xio"
 )
@@ -362,4 +363,9 @@ func TestRollingRestartLeavesNoOutcomeUnknown(t *testing.T) {
 	if clients := l.client.unknown.Load(); clients+unknown > 0 {
 		t.Errorf("the outcome was unknown %d times for the client and %d times for primaries", clients, unknown)
 	}
+}
+
+func TestGuestCommands(t *testing.T) {
+	rdmalab.RequireGuest(t)
+	testCommands(t, "rdma", "192.0.2.1")
 }

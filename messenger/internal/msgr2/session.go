@@ -243,6 +243,7 @@ func (s *session) Status() wire.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status := wire.Status{Session: s.id(), Transport: "v2", Reconnects: s.reconnects}
+	status.Sent, status.Acknowledged, status.Received = s.retained.Last(), s.acked, s.received
 	if s.latest != nil {
 		status.Local, status.Remote = s.latest.LocalAddr().String(), s.latest.RemoteAddr().String()
 	}

@@ -106,6 +106,9 @@ type Status struct {
 	Transport     string // "tcp", "tls", "shm", "rdma" or "v2"
 	Local, Remote string // as this end observes them
 	Reconnects    uint64
+	// The highest sequence numbers written, acknowledged by the peer, and received.
+	Sent, Acknowledged, Received uint64
+	WaitingFor                   string // what holds the session up, if the wire knows
 }
 
 // A Conn is the messenger's side of a Session. The wire calls Up, Down, RemoteReset and

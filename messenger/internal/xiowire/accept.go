@@ -44,11 +44,8 @@ func (w *Wire) admit(l *link, offer *xio.Offer) (err error) {
 	if l.peer, err = l.hello.peer(policy, setup.Identity); err != nil {
 		return err
 	}
-	if policy.Secure {
-		if offer.Session.Snapshot().Transport != "tls" {
-			return errNotEncrypted
-		}
-		offer.Portals = onlyEncrypted(offer.Portals)
+	if policy.Secure && !setup.Encrypted {
+		return errNotEncrypted
 	}
 	if w.cfg.Verify != nil {
 		if err = w.cfg.Verify(l.peer); err != nil {

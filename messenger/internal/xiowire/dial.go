@@ -48,12 +48,10 @@ func (s *session) pause() {
 
 func (s *session) dial() {
 	w := s.wire
-	paths := dialable(s.peer.Addrs).Strings()
-	if s.policy.Secure {
-		if paths = onlyEncrypted(paths); len(paths) == 0 {
-			s.finish(errNotEncrypted)
-			return
-		}
+	uris := paths(s.peer.Addrs, s.policy.Secure)
+	if len(uris) == 0 {
+		s.finish(errNotEncrypted)
+		return
 	}
 	l := &link{session: s, dialled: true, cookie: s.cookie}
 	h := w.hello(s.policy, l.cookie)
@@ -65,21 +63,21 @@ func (s *session) dial() {
 	cfg.Handler.Throttle = w.cfg.Throttle(s.peer.Name.Type)
 	s.dialling = l
 	if s.lossy {
-		s.dialOnce(l, cfg, paths)
+		s.dialOnce(l, cfg, uris)
 		return
 	}
-	xs, err := w.cfg.Endpoint.Open(cfg, paths...)
+	xs, err := w.cfg.Endpoint.Open(cfg, uris...)
 	if l.xs = xs; err != nil {
 		s.linkEnded(l, err)
 	}
 }
 
 // dialOnce tries each path once, as befits a session that ends at its first fault.
-func (s *session) dialOnce(l *link, cfg xio.DialConfig, paths []string) {
+func (s *session) dialOnce(l *link, cfg xio.DialConfig, uris []string) {
 	var ctx context.Context
 	ctx, l.cancel = context.WithCancel(context.Background())
 	go func() {
-		xs, err := s.wire.cfg.Endpoint.DialWith(ctx, cfg, paths...)
+		xs, err := s.wire.cfg.Endpoint.DialWith(ctx, cfg, uris...)
 		s.post(func() {
 			switch {
 			case err == nil && l.dropped:

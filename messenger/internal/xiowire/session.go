@@ -191,6 +191,8 @@ func (s *session) Status() wire.Status {
 		now := l.xs.Snapshot()
 		status.Session, status.Transport, status.Local, status.Remote = l.xs.ID(), now.Transport, now.Local, now.Remote
 		status.Reconnects += now.Reconnects
+		status.Sent, status.Acknowledged, status.Received = now.Requests.Sent, now.Requests.Acknowledged, now.Requests.Received
+		status.WaitingFor = now.WaitingFor
 	}
 	return status
 }

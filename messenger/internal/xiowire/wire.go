@@ -120,8 +120,12 @@ func dialable(addrs entity.AddrVec) entity.AddrVec {
 	return addrs
 }
 
-func onlyEncrypted(uris []string) []string {
-	return slices.DeleteFunc(slices.Clone(uris), func(uri string) bool { return !strings.HasPrefix(uri, "tls://") })
+// paths returns what to dial. A session cannot move between encrypted paths and others, so
+// the policy or else the preferred address picks one sort.
+func paths(addrs entity.AddrVec, secure bool) []string {
+	addrs = dialable(addrs)
+	encrypted := secure || addrs[0].Scheme() == "tls"
+	return slices.DeleteFunc(addrs, func(a entity.Addr) bool { return encrypted != (a.Scheme() == "tls") }).Strings()
 }
 
 func parseAddrs(uris []string) (entity.AddrVec, error) {
