@@ -166,3 +166,13 @@ func TestOtherNamesForAPeerDoNotDisplaceItsSession(t *testing.T) {
 		}
 	})
 }
+
+func TestMessengerCanCallItself(t *testing.T) {
+	eachWire(t, func(_ *testing.T, l *lab) {
+		n := l.start(entity.OSD(0), nodeSpec{})
+		reply, err := n.conn(n).Call(l.ctx, numbered(1, 0))
+		l.must(err)
+		reply.Release()
+		n.wantReceived(1)
+	})
+}

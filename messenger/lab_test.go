@@ -89,7 +89,7 @@ func (l *lab) address(name entity.Name, transport string) string {
 		return "rdma://" + rdmaHost + ":0"
 	case "shm":
 		if l.dir == "" {
-			dir, err := os.MkdirTemp("", "msgr") //nolint:usetesting // t.TempDir is too long for a socket's path
+			dir, err := os.MkdirTemp("", "msgr") // t.TempDir is too long for a socket's path
 			l.must(err)
 			l.dir = dir
 			l.t.Cleanup(func() { os.RemoveAll(dir) })

@@ -21,6 +21,12 @@ import (
 type peerKey struct {
 	peerType entity.Type
 	addr     entity.Addr
+	// looped marks the accepting end of a connection that the messenger made to itself.
+	looped bool
+}
+
+func (m *Messenger) key(t entity.Type, addr entity.Addr, accepted bool) peerKey {
+	return peerKey{t, addr, accepted && m.Addrs().Contains(addr)}
 }
 
 var errReplaced = errors.New("replaced by a newer connection from the same address")
@@ -61,7 +67,7 @@ func (m *Messenger) Conn(peer Peer) (*Conn, error) {
 	defer m.mu.Unlock()
 	for _, addr := range peer.Addrs {
 		// A socket's path means another process on every host, so it counts only alone.
-		if c := m.table[peerKey{peer.Name.Type, addr}]; c != nil &&
+		if c := m.table[m.key(peer.Name.Type, addr, false)]; c != nil &&
 			(addr.Scheme() != "shm" || xiowire.Identifying(peer.Addrs).Contains(addr)) {
 			return c, nil
 		}
@@ -102,7 +108,7 @@ func (m *Messenger) add(c *Conn, addrs entity.AddrVec, create func(wire.Conn) wi
 	m.conns[c] = struct{}{}
 	m.background.Add(1)
 	for _, addr := range addrs {
-		key := peerKey{c.peer.Name.Type, addr}
+		key := m.key(c.peer.Name.Type, addr, c.accepted)
 		if m.table[key] == nil && (addr.Scheme() != "shm" || xiowire.Identifying(addrs).Contains(addr)) {
 			m.table[key] = c
 			c.keys = append(c.keys, key)
@@ -184,7 +190,7 @@ func (h host) lookup(t entity.Type, addrs entity.AddrVec) *Conn {
 	if len(addrs) == 0 {
 		return nil
 	}
-	return h.table[peerKey{t, addrs[0]}]
+	return h.table[h.key(t, addrs[0], true)]
 }
 
 func (h host) Admit(peer wire.Peer, create func(wire.Conn) wire.Session) (wire.Session, bool, error) {

@@ -45,7 +45,7 @@ func outcome(kind, cause error) error {
 type bareCause struct{ error }
 
 func (c bareCause) Is(target error) bool {
-	return target != ErrNotSent && target != ErrOutcomeUnknown && errors.Is(c.error, target) //nolint:errorlint // Is compares identities
+	return target != ErrNotSent && target != ErrOutcomeUnknown && errors.Is(c.error, target)
 }
 
 func (c bareCause) As(target any) bool { return errors.As(c.error, target) }

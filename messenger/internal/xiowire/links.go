@@ -120,7 +120,7 @@ func (s *session) openLink(l *link) {
 	if !l.dropped {
 		l.opened = time.Now()
 		s.open.Store(l)
-		s.announce(nil)
+		s.announce()
 	}
 }
 
@@ -229,7 +229,7 @@ func (s *session) finish(cause error) {
 		return
 	}
 	s.finished = true
-	cause = s.announce(cause)
+	cause = s.end(cause)
 	if s.redial != nil {
 		s.redial.Stop()
 	}

@@ -94,15 +94,22 @@ func (s *session) runTasks() {
 	}
 }
 
-// announce wakes those who wait for a link, and with a cause ends the session for them.
-func (s *session) announce(cause error) (first error) {
+// announce wakes those who wait for a link.
+func (s *session) announce() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
+// end ends the session for its callers. The first cause stands.
+func (s *session) end(cause error) (first error) {
+	defer s.announce()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err == nil {
 		s.err = cause
 	}
-	close(s.changed)
-	s.changed = make(chan struct{})
 	return s.err
 }
 
@@ -245,7 +252,7 @@ func (s *session) Close(ctx context.Context) (err error) {
 
 // Abort acts at once, since a task may be held up in one of the user's callbacks.
 func (s *session) Abort(cause error) {
-	cause = s.announce(cause)
+	cause = s.end(cause)
 	s.open.Store(nil)
 	if l := s.current.Load(); l != nil {
 		l.xs.Abort(cause)
