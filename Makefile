@@ -50,6 +50,7 @@ fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
 interop: ## the Ceph tests against releases 18 and 20 (needs root; fetches 1.6 GB once)
 	@scripts/setup ceph
 	scripts/interop
+	scripts/interop with sid go test -count 1 -run Ceph ./cmd/xio-bench
 
 rdma-demo: ## verified messenger calls over real queue pairs, in the Soft-RoCE guest
 	@scripts/setup rdma guest

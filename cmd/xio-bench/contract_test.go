@@ -40,6 +40,10 @@ func TestEveryLayerOperationAndStyle(t *testing.T) {
 	}
 }
 
+func TestADepthBeyondTheSendQueue(t *testing.T) {
+	expectClean(t, "run tcp --api messenger --size 1M --depth 300 --count 320 --verify", "tcp", 320)
+}
+
 func TestRemoteMemory(t *testing.T) {
 	for _, transport := range hostTransports() {
 		if transport == "v2" {

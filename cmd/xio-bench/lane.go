@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -55,8 +56,8 @@ type lane struct {
 	slots   []slot
 
 	pass       *pass
-	quota      uint64 // operations left to start
-	unused     []slot // slots yet to join the pass
+	quota      uint64  // operations left to start
+	idle       []*slot // waiting for a completion to start them
 	inFlight   int
 	untilTimed int
 	timeEvery  int
@@ -112,7 +113,10 @@ func (l *lane) run(p *pass, quota uint64, due schedule) {
 		return
 	}
 	// The first completion starts the other slots: from then on, one goroutine at a time does.
-	l.unused = l.slots[1:]
+	l.idle = l.idle[:0]
+	for i := range l.slots[1:] {
+		l.idle = append(l.idle, &l.slots[1+i])
+	}
 	if !l.slots[0].launch() {
 		l.finish()
 	}
@@ -183,11 +187,22 @@ func (s *slot) launch() bool {
 	}
 	s.lane.inFlight++
 	if err := s.start(); err != nil {
-		s.lane.inFlight--
-		s.account(err)
+		s.refused(err)
 		return false
 	}
 	return true
+}
+
+// refused takes back an operation that found the send queue full, since a completion will
+// make room. So the depth is as much as the library accepts.
+func (s *slot) refused(err error) {
+	l := s.lane
+	if l.inFlight--; l.inFlight == 0 || !errors.Is(err, xio.ErrFull) {
+		s.account(err)
+		return
+	}
+	l.quota, l.started, s.uses = l.quota+1, l.started-1, s.uses-1
+	l.idle = append(l.idle, s)
 }
 
 // complete ends an asynchronous operation and starts the next.
@@ -195,9 +210,9 @@ func (s *slot) complete(err error) {
 	l := s.lane
 	l.inFlight--
 	s.account(err)
-	busy := s.launch()
-	for ; busy && len(l.unused) > 0; l.unused = l.unused[1:] {
-		l.unused[0].launch()
+	for s.launch() && len(l.idle) > 0 {
+		last := len(l.idle) - 1
+		s, l.idle = l.idle[last], l.idle[:last]
 	}
 	if l.inFlight == 0 {
 		l.finish()

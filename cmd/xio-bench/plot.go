@@ -118,7 +118,7 @@ func render(curves []curve, x axis) ([]byte, error) {
 	whole := draw.New(picture)
 	whole.FillPolygon(rate.BackgroundColor, []vg.Point{{}, {X: width}, {X: width, Y: height}, {Y: height}})
 	legend := rate.Legend
-	legend.Top, legend.Left = true, true
+	legend.Top, legend.Left, legend.Padding = true, true, 5
 	legend.Draw(draw.Crop(whole, width-legendWidth, 0, 0, -2*pad))
 	rate.Legend, latency.Legend = plot.NewLegend(), plot.NewLegend()
 

@@ -138,7 +138,7 @@ func TestNothingIsLostThroughAThousandCuts(t *testing.T) {
 	self.Store(p)
 
 	w := workload{plan: plan{mode: defaultMode, Op: opCall, Size: 1500, ReplySize: 1500, Depth: 16, Verify: true}, Connections: 1}
-	r, err := measure(ctx, endpoint, route{[]string{p.uri}, true}, w, span{duration: 5 * time.Minute}, nil)
+	r, err := measure(ctx, endpoint, route{uris: []string{p.uri}, noUpgrade: true}, w, span{duration: 5 * time.Minute}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

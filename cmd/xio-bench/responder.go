@@ -114,7 +114,7 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 	if err == nil && r.planning.Load() {
 		err = errors.New("control messages overlap")
 	}
-	var resp response
+	resp, restart := response{}, false
 	switch {
 	case err != nil:
 	case req.Plan != nil:
@@ -126,7 +126,9 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 		}()
 		return
 	case req.Mode != nil:
-		resp.Wait, err = r.server.requestMode(*req.Mode)
+		if err = req.Mode.validate(); err == nil {
+			resp.Wait, restart = r.server.requestMode(*req.Mode)
+		}
 	case req.Last:
 		if j := r.job.Load(); j != nil {
 			resp.Counts = j.counts()
@@ -136,6 +138,9 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 		resp.Usage = readUsage()
 	}
 	answer(resp, err)
+	if restart {
+		r.server.restart <- struct{}{} // It has room for the one change that is under way.
+	}
 }
 
 func (r *responder) accept(p plan, touch bool) (handle []byte, err error) {

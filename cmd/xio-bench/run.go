@@ -118,7 +118,7 @@ func (c *runCommand) Run(ctx context.Context, con console) error {
 	if err := errors.Join(err, spanErr); err != nil {
 		return usageError{err}
 	}
-	e := experiment{route: route{c.Targets, c.NoUpgrade}, points: points, span: length, repeat: c.Repeat, credentials: c.credentials, diagnostics: c.diagnostics}
+	e := experiment{route: route{uris: c.Targets, noUpgrade: c.NoUpgrade}, points: points, span: length, repeat: c.Repeat, credentials: c.credentials, diagnostics: c.diagnostics}
 	out := &printer{format: c.format, out: con.out, several: len(points) > 1}
 	err = c.profiled(func() error { return e.run(ctx, con, out.add) })
 	return errors.Join(err, out.finish())
@@ -146,6 +146,7 @@ func (e experiment) run(ctx context.Context, con console, emit func(*result) err
 	}
 	defer pool.Close()
 	env, m := clientEnvironment(log, pool), e.points[0].mode
+	e.route.log = log
 
 	var own *ownServer
 	if target := e.route.uris[0]; isOwn(target) {

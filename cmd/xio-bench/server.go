@@ -158,25 +158,21 @@ func (s *server) listen(ctx context.Context, m mode, uris []string) (bound []str
 	return bound, stop, nil
 }
 
-// requestMode has the server listen anew in mode m, if it must and can. It returns why
-// the client has to ask again, or nothing if the server is ready.
-func (s *server) requestMode(m mode) (wait string, err error) {
-	if err := m.validate(); err != nil {
-		return "", err
-	}
+// requestMode returns why a client that wants mode m has to ask again, or nothing if the
+// server is ready. If it reports a change, the caller must answer and then signal restart.
+func (s *server) requestMode(m mode) (wait string, change bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case s.restarting:
 	case m == s.mode:
-		return "", nil
+		return "", false
 	case s.jobs > 0:
-		return "it is busy with a run that has another --api, --style, --poll or --no-crc", nil
+		return "it is busy with a run that has another --api, --style, --poll or --no-crc", false
 	default:
-		s.mode, s.restarting = m, true
-		s.restart <- struct{}{}
+		s.mode, s.restarting, change = m, true, true
 	}
-	return "it is changing its settings", nil
+	return "it is changing its settings", change
 }
 
 // admit counts one more job, which holds the server in mode m until leave.

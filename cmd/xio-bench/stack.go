@@ -52,6 +52,7 @@ type channel interface {
 type route struct {
 	uris      []string
 	noUpgrade bool
+	log       *zap.Logger // for the messenger, which does not take its endpoint's
 }
 
 func isV2(uri string) bool { return strings.HasPrefix(uri, "v2:") }

@@ -41,6 +41,7 @@ func dialMessenger(ctx context.Context, endpoint *xio.Endpoint, r route) (channe
 	m, err := messenger.New(messenger.Config{
 		Name:                 entity.Client(rand.Int64()),
 		Endpoint:             endpoint,
+		Logger:               r.log,
 		AllowUnauthenticated: true,
 		SendQueue:            sendQueue,
 		NoUpgrade:            r.noUpgrade,
@@ -126,7 +127,7 @@ func (s *server) listenMessenger(ctx context.Context, endpoint *xio.Endpoint, m 
 			return true
 		}
 	}
-	osd, err := messenger.New(messenger.Config{Name: entity.OSD(0), Dispatcher: callbacks, Endpoint: endpoint, AllowUnauthenticated: true})
+	osd, err := messenger.New(messenger.Config{Name: entity.OSD(0), Dispatcher: callbacks, Endpoint: endpoint, Logger: s.Logger, AllowUnauthenticated: true})
 	if err != nil {
 		return nil, nil, err
 	}
