@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 
 	"github.com/goxio/goxio/xio"
 )
@@ -90,3 +91,6 @@ func (r *rig) spawn(role, uri string) (bound string, kill func()) {
 	r.must(err)
 	return strings.TrimSpace(line), kill
 }
+
+// noticeDeath is a PeerTimeout for transports on which a killed peer may say nothing.
+func (r *rig) noticeDeath() time.Duration { return r.stretch(5 * time.Second) }

@@ -21,7 +21,7 @@ var (
 type faults struct {
 	stalled atomic.Bool
 	// The countdowns are in bytes of the stream, and are off at zero.
-	cutAfterWriting, cutAfterReading, flipAfterReading atomic.Int64
+	cutAfterWriting, cutAfterReading, flipAfterReading, stallAfterWriting atomic.Int64
 	// maxIO, unless zero, is the most that one read or write moves.
 	maxIO atomic.Int64
 	// fragile has new links ask for checksums, even where bytes cannot be damaged.

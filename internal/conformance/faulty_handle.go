@@ -64,12 +64,15 @@ func (h *faultyHandle) Write(pieces []transport.Piece) (int, error) {
 	if err := h.failure.Err(); err != nil || h.faults.stalled.Load() {
 		return 0, err
 	}
-	if limit := h.limit(&h.faults.cutAfterWriting); limit < math.MaxInt32 {
+	if limit := min(h.limit(&h.faults.cutAfterWriting), h.limit(&h.faults.stallAfterWriting)); limit < math.MaxInt32 {
 		h.one[0] = pieces[0]
 		h.one[0].Bytes = pieces[0].Bytes[:min(len(pieces[0].Bytes), limit)]
 		pieces = h.one[:]
 	}
 	n, err := h.Handle.Write(pieces)
+	if spend(&h.faults.stallAfterWriting, n) >= 0 {
+		h.faults.stall()
+	}
 	if spend(&h.faults.cutAfterWriting, n) >= 0 {
 		h.fail(errCut)
 		return 0, errCut

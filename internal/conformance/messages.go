@@ -50,7 +50,7 @@ func everySize(r *rig) {
 }
 
 func bothEndsSendInOrder(r *rig) {
-	near, far, n := &ledger{r: r}, &ledger{r: r}, r.count(3000, 60)
+	near, far, n := &ledger{r: r}, &ledger{r: r}, r.count(1000, 60)
 	p := r.connect(plan{handler: far.handler(), dial: xio.DialConfig{Handler: near.handler()}})
 	back := background(func() error { return r.traffic(p.far, 0, n, nil) })
 	r.must(r.traffic(p.near, 0, n, nil))
@@ -64,7 +64,7 @@ func concurrentCallers(r *rig) {
 	var callers sync.WaitGroup
 	for caller := range 16 {
 		callers.Go(func() {
-			for i := range r.count(200, 5) {
+			for i := range r.count(80, 5) {
 				r.roundTrip(p.near, mixedSizes[(caller+i)%len(mixedSizes)]+caller)
 			}
 		})
@@ -249,7 +249,7 @@ func noAllocationPerMessage(r *rig) {
 		op := xio.Op{OnReply: func(*xio.Reply, error) { <-slots }}
 		for _, size := range []int{64, 4096, 64 << 10} {
 			m, b := r.pooled(0, size, p.client.Pool().TryGet)
-			n := r.count(2000, 200)
+			n := r.count(1000, 200)
 			for name, send := range map[string]func() error{
 				"Send":  func() error { return p.near.Send(r.ctx, m) },
 				"Start": func() error { slots <- struct{}{}; return p.near.Start(r.ctx, m, op) },

@@ -21,7 +21,7 @@ import (
 )
 
 // patience bounds a scenario. It is never waited out by one that passes.
-const patience = 40 * time.Second
+const patience = 8 * time.Second
 
 // A rig is one run of a scenario.
 type rig struct {
@@ -148,7 +148,8 @@ func equal[T comparable](r *rig, what string, got, want T) {
 type node struct {
 	*xio.Endpoint
 	*faults
-	r *rig
+	r          *rig
+	transports map[string]transport.Transport
 }
 
 func (r *rig) pool(limit int64) *mempool.Pool {
@@ -169,6 +170,7 @@ func (r *rig) node(cfg xio.Config) *node {
 		if r.network.Install != nil {
 			r.network.Install(all, log)
 		}
+		n.transports = all
 		for scheme, inner := range all {
 			all[scheme] = &faultyTransport{inner, n.faults}
 		}
