@@ -14,6 +14,7 @@ const poison = 0xdb
 // Its methods are safe from any goroutine that holds one.
 type Buffer struct {
 	refs  atomic.Int32
+	era   uint32 // see cohort
 	bytes []byte
 	slab  *slab
 	free  func()

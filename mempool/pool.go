@@ -47,6 +47,7 @@ type Pool struct {
 	closed       bool
 	gets, misses uint64
 	hugeFallback error
+	oldest       cohort
 }
 
 type waiter struct {
@@ -151,7 +152,7 @@ func (p *Pool) take(n int, firstInLine bool) (*Buffer, error) {
 	// Last in, first out: the newest buffer is the likeliest to be in cache.
 	b := c.free[len(c.free)-1]
 	c.free = c.free[:len(c.free)-1]
-	b.bytes = b.bytes[:n]
+	b.bytes, b.era = b.bytes[:n], p.oldest.era
 	b.refs.Store(1)
 	b.slab.inUse++
 	p.gets++
@@ -161,6 +162,7 @@ func (p *Pool) take(n int, firstInLine bool) (*Buffer, error) {
 func (p *Pool) put(b *Buffer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.oldest.release(b)
 	s := b.slab
 	s.class.free = append(s.class.free, b)
 	if s.inUse--; s.inUse == 0 && (p.closed || len(s.memory) > maxIdleSlab) {

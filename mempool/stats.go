@@ -1,5 +1,7 @@
 package mempool
 
+import "time"
+
 // Stats is a snapshot of a pool.
 type Stats struct {
 	Limit   int64 // the most that may be mapped
@@ -10,6 +12,10 @@ type Stats struct {
 	Waiting int   // callers blocked in Get
 	Gets    uint64
 	Misses  uint64 // requests that could not be served at once
+
+	// OldestHeld is a lower bound on the age of the oldest held buffer. It counts from an
+	// earlier call of Stats, so it is as precise as those are frequent.
+	OldestHeld time.Duration
 
 	// HugeMapped is the part of Mapped on reserved huge pages, and TransparentMapped the
 	// part for which the kernel was asked to use transparent ones.
@@ -41,5 +47,6 @@ func (p *Pool) Stats() Stats {
 			}
 		}
 	}
+	stats.OldestHeld = p.oldest.age(stats.Buffers)
 	return stats
 }

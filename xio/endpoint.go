@@ -110,29 +110,6 @@ func (e *Endpoint) ID() uint64 { return e.id }
 // Pool returns the pool that holds the endpoint's large messages.
 func (e *Endpoint) Pool() *mempool.Pool { return e.cfg.Pool }
 
-// A Snapshot is a copy of an endpoint's state.
-type Snapshot struct {
-	Listening []string
-	Nexuses   []nexus.Snapshot
-	Sessions  []session.Snapshot
-	Pool      mempool.Stats
-}
-
-// Snapshot returns the state of every listener, link and session. It waits for no handler and no peer.
-func (e *Endpoint) Snapshot() Snapshot {
-	snapshot := Snapshot{Nexuses: nexus.Inspect(e.links), Pool: e.cfg.Pool.Stats()}
-	sessions, listeners := e.members(false)
-	for _, l := range listeners {
-		snapshot.Listening = append(snapshot.Listening, l.uris...)
-	}
-	for _, s := range sessions {
-		snapshot.Sessions = append(snapshot.Sessions, s.Snapshot())
-	}
-	slices.Sort(snapshot.Listening)
-	slices.SortFunc(snapshot.Sessions, func(a, b session.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
-	return snapshot
-}
-
 // Shutdown admits no new session, closes every session as Session.Close does, and then
 // closes the endpoint. It returns the first loss. When ctx ends, it aborts the rest.
 func (e *Endpoint) Shutdown(ctx context.Context) (err error) {

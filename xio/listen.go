@@ -51,7 +51,7 @@ type Offer struct {
 type Listener struct {
 	endpoint *Endpoint
 	cfg      ListenConfig
-	bound    []transport.Listener
+	bound    []*countingListener
 	uris     []string
 	closed   atomic.Bool
 }
@@ -81,7 +81,7 @@ func (e *Endpoint) ListenWith(ctx context.Context, cfg ListenConfig, uris ...str
 			_ = l.Close() // the failure to bind is the news
 			return nil, fmt.Errorf("xio: listen on %v: %w", addr, err)
 		}
-		l.bound, l.uris = append(l.bound, bound), append(l.uris, bound.Addr().String())
+		l.bound, l.uris = append(l.bound, countAccepts(bound)), append(l.uris, bound.Addr().String())
 	}
 	if !l.start() {
 		_ = l.Close()
