@@ -50,15 +50,7 @@ func (e *Endpoint) DialWith(ctx context.Context, cfg DialConfig, uris ...string)
 	if err != nil {
 		return nil, err
 	}
-	select {
-	case <-s.up:
-	case <-s.Done():
-	case <-ctx.Done():
-		s.Abort(s.core.Explain(core.ContextError(ctx)))
-	}
-	select {
-	case <-s.up:
-	default:
+	if !s.awaitSetup(ctx) {
 		return nil, fmt.Errorf("xio: dial %s: %w", strings.Join(uris, ", "), s.Err())
 	}
 	grace := time.NewTimer(upgradeGrace)
@@ -70,6 +62,20 @@ func (e *Endpoint) DialWith(ctx context.Context, cfg DialConfig, uris ...string)
 	case <-ctx.Done():
 	}
 	return s, nil
+}
+
+// awaitSetup returns false only once the session has ended.
+func (s *Session) awaitSetup(ctx context.Context) bool {
+	select {
+	case <-s.up:
+	case <-s.Done():
+	case <-ctx.Done():
+		s.Abort(s.core.Explain(core.ContextError(ctx)))
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.wasUp
 }
 
 // Open is DialWith that returns at once. Messages queue until the peer is reached, which

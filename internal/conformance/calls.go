@@ -212,7 +212,7 @@ func cancellationReachesTheHandler(r *rig) {
 
 // A lone caller polls the link for its own reply, and must not be kept there by traffic for others.
 func deadlinesHoldOnABusyLink(r *rig) {
-	p := r.connect(plan{client: xio.Config{Poll: time.Second}, handler: xio.Handler{Message: func(request *xio.Request) {
+	p := r.connect(plan{client: xio.Config{Poll: 20 * time.Millisecond}, handler: xio.Handler{Message: func(request *xio.Request) {
 		if request.Len() == 1 {
 			<-request.Context().Done()
 			<-request.Session().Done()

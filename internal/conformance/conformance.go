@@ -14,6 +14,9 @@ import (
 	"github.com/goxio/goxio/internal/driver"
 )
 
+// SoakVar names the environment variable that has the slowest scenarios repeat thousands of times.
+const SoakVar = "GOXIO_SOAK"
+
 // A Transport describes what the suite runs on.
 type Transport struct {
 	// Open makes the network of one scenario. Its cleanups run once every endpoint is
@@ -21,6 +24,8 @@ type Transport struct {
 	Open func(t *testing.T) Network
 	// Slowness divides counts and sizes, and stretches timeouts. Zero counts as 1.
 	Slowness int
+	// CostlyLinks says that a link takes so long to set up that scenarios should make few.
+	CostlyLinks bool
 	// Processes says that another process, with the default transports, can reach the
 	// network's addresses. TestMain must then call Child first.
 	Processes bool

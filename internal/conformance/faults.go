@@ -19,7 +19,7 @@ var (
 
 // faults breaks the links of one endpoint, whatever their transport. mu is a leaf.
 type faults struct {
-	stalled atomic.Bool
+	stalled, dropWrites atomic.Bool
 	// The countdowns are in bytes of the stream, and are off at zero.
 	cutAfterWriting, cutAfterReading, flipAfterReading, stallAfterWriting atomic.Int64
 	// maxIO, unless zero, is the most that one read or write moves.

@@ -64,6 +64,9 @@ func (h *faultyHandle) Write(pieces []transport.Piece) (int, error) {
 	if err := h.failure.Err(); err != nil || h.faults.stalled.Load() {
 		return 0, err
 	}
+	if h.faults.dropWrites.Load() {
+		return len(pieces[0].Bytes), nil
+	}
 	if limit := min(h.limit(&h.faults.cutAfterWriting), h.limit(&h.faults.stallAfterWriting)); limit < math.MaxInt32 {
 		h.one[0] = pieces[0]
 		h.one[0].Bytes = pieces[0].Bytes[:min(len(pieces[0].Bytes), limit)]

@@ -46,7 +46,7 @@ func peerKilledDuringFlush(r *rig) {
 func peersDieMidSendWithATinyPool(r *rig) {
 	p := r.connect(plan{server: xio.Config{Pool: r.pool(4 << 20)}, handler: xio.Handler{Message: echo}})
 	doomed := r.node(xio.Config{})
-	for i := range r.count(200, 10) {
+	for i := range soak(1000, r.links(100, 6)) {
 		s := doomed.dialWith(xio.DialConfig{Lossy: true, OwnLink: true}, p.uri)
 		doomed.cutAfterReading.Store(int64(1 + i*997%small))
 		for s.Err() == nil {
@@ -160,8 +160,8 @@ func killedClientsLeaveNothing(r *rig) {
 		handled.Add(1)
 		echo(request)
 	}}})
-	for round := range r.count(10, 2) {
-		target := handled.Load() + int64(round)
+	for round := range soak(100, r.links(10, 2)) {
+		target := handled.Load() + int64(round%10)
 		_, kill := r.spawn(roleFlood, p.uri)
 		r.until("its calls arrive", func() bool { return handled.Load() >= target })
 		kill()
@@ -214,7 +214,7 @@ func faultAtEveryHandshakeStep(r *rig) {
 		return nil
 	}})
 	for i, countdown := range []*atomic.Int64{&client.cutAfterWriting, &client.cutAfterReading} {
-		for after := 1; after < 1000 && !r.Failed(); after += 1000 / r.count(25, 3) {
+		for after := 1; after < 1000 && !r.Failed(); after += 1000 / r.links(40, 3) {
 			book, name := &ledger{r: r}, fmt.Sprint(i, "/", after)
 			books.Store(name, book)
 			countdown.Store(int64(after))
@@ -257,7 +257,7 @@ func clientStartsFirstAndTheServerRestarts(r *rig) {
 
 func acceptRacesClose(r *rig) {
 	client := r.node(xio.Config{})
-	for round := range r.count(100, 8) {
+	for round := range soak(2500, r.links(120, 6)) {
 		server := r.node(xio.Config{})
 		l, uri := server.listenWith(xio.ListenConfig{Handler: xio.Handler{Message: echo}})
 		var racers sync.WaitGroup

@@ -3,8 +3,8 @@ package conformance
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/goxio/goxio/mempool"
@@ -211,39 +211,49 @@ func dialWithAnExhaustedPool(r *rig) {
 }
 
 func stallAtEveryStepOfSetup(r *rig) {
-	const timeout = 20 * time.Millisecond
-	quick := xio.Config{HandshakeTimeout: timeout}
 	hang := func(ctx context.Context, _ *xio.Exchange) (any, error) { <-ctx.Done(); return nil, context.Cause(ctx) }
-	server, patient, impatient := r.node(xio.Config{}), r.node(xio.Config{}), r.node(quick)
-	var left atomic.Int32
-	_, plain := server.listenWith(xio.ListenConfig{Accept: func(ctx context.Context, _ *xio.Offer) error {
-		left.Add(1)
+	patient := r.node(xio.Config{})
+	_, guarded := patient.listenWith(xio.ListenConfig{Authenticate: hang})
+	_, undecided := patient.listenWith(xio.ListenConfig{Accept: func(ctx context.Context, _ *xio.Offer) error {
 		<-ctx.Done()
-		left.Add(-1)
 		return nil
 	}})
-	_, guarded := server.listenWith(xio.ListenConfig{Authenticate: hang})
-	timesOut := func(step string, cfg xio.DialConfig, uri string) {
-		if _, err := impatient.DialWith(r.ctx, cfg, uri); !errors.Is(err, xio.ErrPeerTimeout) {
-			r.Errorf("stalled in %s: %v", step, err)
+	dial := func(n *node, authenticate xio.Authenticator, uri string) error {
+		_, err := n.DialWith(r.ctx, xio.DialConfig{Authenticate: authenticate}, uri)
+		return err
+	}
+	for _, step := range []struct {
+		text  string
+		stall func(impatient *node) error
+	}{
+		{"link state CONNECTING", func(n *node) error { n.stall(); return dial(n, nil, undecided) }},
+		{"link state SETUP", func(n *node) error { n.stallAfterWriting.Store(1); return dial(n, nil, undecided) }},
+		{"in state SETUP", func(n *node) error { return dial(n, nil, guarded) }},
+		{"in state SETUP", func(n *node) error { return dial(n, hang, guarded) }},
+		{"in state SETUP", func(n *node) error { return dial(n, nil, undecided) }},
+		// The same from the accepting end.
+		{"link state SETUP", func(n *node) error {
+			mute := r.node(xio.Config{})
+			mute.dropWrites.Store(true)
+			return dial(mute, nil, n.listen(xio.Handler{}))
+		}},
+		{"in state SETUP", func(n *node) error {
+			_, uri := n.listenWith(xio.ListenConfig{Authenticate: hang})
+			return dial(patient, hang, uri)
+		}},
+	} {
+		// On a slow machine an earlier step may time out, without a stall.
+		for timeout := r.stretch(10 * time.Millisecond); ; timeout *= 2 {
+			err := step.stall(r.node(xio.Config{HandshakeTimeout: timeout}))
+			if err == nil || r.ctx.Err() != nil {
+				r.Fatalf("want a timeout %s, got %v", step.text, err)
+			}
+			if text := err.Error(); strings.Contains(text, step.text) && strings.Contains(text, xio.ErrPeerTimeout.Error()) {
+				break
+			}
 		}
 	}
-	impatient.stall()
-	timesOut("connecting", xio.DialConfig{}, plain)
-	impatient.heal()
-	server.stall()
-	timesOut("link setup", xio.DialConfig{}, plain)
-	server.heal()
-	timesOut("the server's authenticator", xio.DialConfig{}, guarded)
-	timesOut("our authenticator", xio.DialConfig{Authenticate: hang}, guarded)
-	timesOut("accept", xio.DialConfig{}, plain)
-	r.until("the server has given up too", func() bool { return left.Load() == 0 && len(server.Snapshot().Sessions) == 0 })
-
-	// The same from the accepting end: a dialler that says nothing, and one that stops halfway.
-	_, strict := impatient.listenWith(xio.ListenConfig{Authenticate: hang})
-	r.says(patient.raw(strict).farewell(), xio.ErrPeerTimeout.Error())
-	_, err := patient.DialWith(r.ctx, xio.DialConfig{Authenticate: hang}, strict)
-	r.says(err, xio.ErrPeerTimeout.Error())
+	r.until("the patient end has given up too", func() bool { return len(patient.Snapshot().Sessions) == 0 })
 }
 
 func stallInHello(r *rig) {

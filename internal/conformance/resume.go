@@ -45,12 +45,12 @@ func (r *rig) underFaults(faults int, inject func(victim *node, after int64), pe
 }
 
 func cutsLoseNothing(r *rig) {
-	r.underFaults(r.count(40, 6),
+	r.underFaults(r.links(60, 6),
 		func(n *node, after int64) { n.cutAfterReading.Store(after) }, func(n *node) bool { return n.cutAfterReading.Load() > 0 })
 }
 
 func corruptionIsReplayed(r *rig) {
-	r.underFaults(r.count(40, 6),
+	r.underFaults(r.links(60, 6),
 		func(n *node, after int64) { n.flipAfterReading.Store(after) }, func(n *node) bool { return n.flipAfterReading.Load() > 0 })
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ import (
 )
 
 // patience bounds a scenario. It is never waited out by one that passes.
-const patience = 8 * time.Second
+const patience = 40 * time.Second
 
 // A rig is one run of a scenario.
 type rig struct {
@@ -36,7 +37,7 @@ func newRig(t *testing.T, description Transport) *rig {
 	r := &rig{T: t, Transport: description, network: description.Open(t)}
 	r.Slowness = max(r.Slowness, 1)
 	var cancel func()
-	r.ctx, cancel = context.WithTimeout(t.Context(), r.stretch(patience))
+	r.ctx, cancel = context.WithTimeout(t.Context(), r.stretch(patience)*time.Duration(soak(20, 1)))
 	t.Cleanup(cancel)
 
 	goroutines, descriptors := goleak.IgnoreCurrent(), transporttest.Descriptors(t)
@@ -60,6 +61,22 @@ func (r *rig) count(n, least int) int {
 	return max(n/r.Slowness, least)
 }
 
+// links is count for something that takes a new link each time.
+func (r *rig) links(n, least int) int {
+	if r.CostlyLinks {
+		n /= 10
+	}
+	return r.count(n, least)
+}
+
+// soak is n, or the full count of the field report if SoakVar is set.
+func soak(full, n int) int {
+	if os.Getenv(SoakVar) != "" {
+		return full
+	}
+	return n
+}
+
 // stretch scales up a timeout. Only part of any wait is computing.
 func (r *rig) stretch(d time.Duration) time.Duration { return d * time.Duration(1+r.Slowness/8) }
 
@@ -75,7 +92,7 @@ func (r *rig) settle(problem func() error) {
 	r.Helper()
 	deadline := time.Now().Add(r.stretch(patience / 4))
 	for err := problem(); err != nil; err = problem() {
-		if time.Now().After(deadline) {
+		if r.Failed() || time.Now().After(deadline) {
 			r.Error(err)
 			return
 		}

@@ -16,7 +16,7 @@ func sharedMappings(t *testing.T) int {
 	return bytes.Count(maps, []byte("/memfd:"))
 }
 
-var shm = Transport{Processes: true, Open: func(t *testing.T) Network {
+var shm = Transport{Processes: true, CostlyLinks: true, Open: func(t *testing.T) Network {
 	dir, err := os.MkdirTemp("", "xio") //nolint:usetesting // t.TempDir can be too long for a socket's path
 	if err != nil {
 		t.Fatal(err)

@@ -120,7 +120,7 @@ func slowEventCallbackReachesTheEnd(r *rig) {
 		<-gate
 		seen.record(event)
 	}}}})
-	for range r.count(40, 3) {
+	for range r.links(40, 3) {
 		p.client.cut()
 		r.roundTrip(p.near, 10)
 	}

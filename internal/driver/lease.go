@@ -19,6 +19,8 @@ const (
 	slowFor   = 100 * time.Millisecond
 	// loneCalls is how many calls in a row, one at a time, make the loop stand down.
 	loneCalls = 8
+	// awaitReads is how many reads a caller makes for others. It cannot see its context meanwhile.
+	awaitReads = 8
 )
 
 type lease struct {
@@ -139,12 +141,12 @@ func (p *port) Await(done chan struct{}) {
 	}
 	p.attend()
 	p.flush()
-	for len(done) == 0 {
+	for reads := 1; len(done) == 0; reads++ {
 		got, _ := p.spin(false, done)
 		if got && p.turn.Work != nil {
 			p.host.Go(p.turn.Work.Job())
 		}
-		if !got && len(done) == 0 || got && p.turn.Messages > p.turn.Woken {
+		if len(done) == 0 && (!got || reads == awaitReads) || got && p.turn.Messages > p.turn.Woken {
 			p.lone.Store(0)
 			p.host.Go(p.loopLater)
 			return

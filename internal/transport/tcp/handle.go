@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -89,7 +90,21 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 	case wouldBlock(err):
 		return 0, nil
 	case err != nil:
+		return h.writeFailed(pieces, err)
+	}
+	return n, nil
+}
+
+// writeFailed drops the pieces while a peer that has hung up still has bytes unread: they
+// may be its last replies, or say why it left. Read fails after them.
+func (h *handle) writeFailed(pieces []transport.Piece, err error) (n int, _ error) {
+	hungUp := errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET)
+	var next [1]byte
+	if unread, _, _ := unix.Recvfrom(h.fd, next[:], unix.MSG_PEEK); !hungUp || unread <= 0 {
 		return 0, h.fail(os.NewSyscallError("write", err))
+	}
+	for _, piece := range pieces {
+		n += len(piece.Bytes)
 	}
 	return n, nil
 }

@@ -144,3 +144,22 @@ func TestNothingAllocates(t *testing.T) {
 		t.Errorf("%v allocations a round", allocs)
 	}
 }
+
+func TestLastBytesSurviveAFailedWrite(t *testing.T) {
+	a, b := pair(t, loopback)
+	must(t, transporttest.WriteAll(b, []byte("farewell")))
+	must(t, b.Close())
+	// The first write draws a reset, and later ones meet it.
+	for resets := 0; resets < 3; runtime.Gosched() {
+		must(t, transporttest.WriteAll(a, []byte("unwanted")))
+		if _, err := unix.Getpeername(a.fd); err != nil {
+			resets++
+		}
+	}
+	if got, _ := io.ReadAll(transporttest.Reader(a)); string(got) != "farewell" {
+		t.Errorf("read %q", got)
+	}
+	if transporttest.WriteAll(a, []byte("unwanted")) == nil {
+		t.Error("writes still succeed")
+	}
+}
