@@ -3,6 +3,7 @@ package rdmalab
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -83,6 +84,31 @@ func failedAcceptTellsDialler(t *testing.T, lab *Lab) {
 	if all := lines.All(); len(all) != 5 || all[4].ContextMap()["count"] != uint64(16) {
 		t.Errorf("20 failures were logged as %v", all)
 	}
+}
+
+// Dials are abandoned at every step, while their listener closes with requests unanswered.
+func closesWithEventsPending(t *testing.T, lab *Lab) {
+	server, client := lab.transport(t, rdma.Config{}), lab.transport(t, rdma.Config{})
+	for round := range 10 {
+		ln := listen(t, server, lab.Addr(1))
+		delay := func(n int) time.Duration { return 20 * time.Microsecond << (n % 10) }
+		actors := []func() error{func() error { time.Sleep(delay(round)); return ln.Close() }}
+		for i := range 8 {
+			actors = append(actors, func() error {
+				ctx, cancel := context.WithTimeout(t.Context(), delay(round+i))
+				defer cancel()
+				if h, err := client.Dial(ctx, lab.Across(1, ln.Addr().Port), nil); err == nil {
+					return h.Close()
+				}
+				return nil
+			})
+		}
+		check(t, together(actors...))
+		if _, err := ln.Accept(); !errors.Is(err, net.ErrClosed) {
+			t.Fatalf("Accept after Close: %v", err)
+		}
+	}
+	Eventually(t, "only the two event channels are left", func() bool { return lab.Counts().Objects == 2 })
 }
 
 func portDownFailsHandles(t *testing.T, lab *Lab) {

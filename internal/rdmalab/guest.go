@@ -44,14 +44,18 @@ func Guest(t testing.TB) *Lab {
 		l.addrs[i] = netip.MustParseAddr(addr)
 	}
 	g.addrs = l.addrs
-	before := g.Counts()
+	checkLeaks(t)
+	t.Cleanup(g.repair)
+	return l
+}
+
+func checkLeaks(t testing.TB) {
+	before := verbs.SystemCounts()
 	t.Cleanup(func() {
-		g.repair()
-		if now := g.Counts(); now.Objects != before.Objects || now.RegisteredBytes != before.RegisteredBytes {
+		if now := verbs.SystemCounts(); now.Objects != before.Objects || now.RegisteredBytes != before.RegisteredBytes {
 			t.Errorf("leaked %d verbs objects and %d registered bytes", now.Objects-before.Objects, now.RegisteredBytes-before.RegisteredBytes)
 		}
 	})
-	return l
 }
 
 type guest struct {
@@ -82,6 +86,15 @@ func Shell(t testing.TB, format string, args ...any) string {
 
 func (g *guest) Counts() verbs.Counts { return verbs.SystemCounts() }
 
+// knowNeighbour is a format for atBothEnds.
+const knowNeighbour = "ip neigh replace %[2]v lladdr 02:00:00:00:00:0%[3]d dev veth%[1]d"
+
+// atBothEnds formats a command for each end of a cable, with the end's number, the far
+// address and the far number.
+func (g *guest) atBothEnds(i int, format string) string {
+	return fmt.Sprintf(format, i, g.addrs[i^1], i^1) + " && " + fmt.Sprintf(format, i^1, g.addrs[i], i)
+}
+
 func (g *guest) SetPort(i int, up bool) {
 	if g.down[i] = !up; !up {
 		Shell(g.t, "ip link set veth%d down", i)
@@ -89,9 +102,7 @@ func (g *guest) SetPort(i int, up bool) {
 	}
 	Shell(g.t, "ip link set veth%d up", i)
 	// A link that goes down forgets its neighbours, and resolving them takes seconds.
-	for _, end := range []int{i, i ^ 1} {
-		Shell(g.t, "ip neigh replace %v lladdr 02:00:00:00:00:0%d dev veth%d", g.addrs[end^1], end^1, end)
-	}
+	Shell(g.t, "%s", g.atBothEnds(i, knowNeighbour))
 	// Once rxe has tried to disconnect over a link that is down, it never answers a
 	// connection request again, whoever listens. Only a new device does.
 	g.RemoveAdapter(i)
@@ -100,9 +111,10 @@ func (g *guest) SetPort(i int, up bool) {
 
 func (g *guest) SetLoss(i int, total bool) {
 	if g.lossy[i] = total; total {
-		Shell(g.t, "tc qdisc add dev veth%d root netem loss 100%%; tc qdisc add dev veth%d root netem loss 100%%", i, i^1)
+		// The neighbours are forgotten, as they would be in time, so that resolution fails too.
+		Shell(g.t, "%s", g.atBothEnds(i, "tc qdisc add dev veth%[1]d root netem loss 100%% && ip neigh del %[2]v dev veth%[1]d"))
 	} else {
-		Shell(g.t, "tc qdisc del dev veth%d root; tc qdisc del dev veth%d root", i, i^1)
+		Shell(g.t, "%s", g.atBothEnds(i, "tc qdisc del dev veth%[1]d root && "+knowNeighbour))
 	}
 }
 

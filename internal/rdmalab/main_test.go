@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/goxio/goxio/internal/conformance"
 	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/internal/verbs/verbstest"
 )
@@ -36,10 +37,20 @@ var scenarios = []scenario{
 	twoDevicesBehindOneListener,
 	setupErrorsNameTheirCause,
 	failedAcceptTellsDialler,
+	closesWithEventsPending,
 	portDownFailsHandles,
 	listenerSurvivesDeviceRemoval,
 	deadPathEndsRevocation,
 	tracesSetup,
+
+	// Through package xio.
+	everyAcceptFails,
+	cableLosesEverythingAndHeals,
+	cableStaysDeadPastTheResumeWindow,
+	adaptersAreRemovedUnderLoad,
+	portGoesDownUnderLoad,
+	cancelledCallLeavesItsBufferAlone,
+	remoteMemoryIsOneSided,
 }
 
 // These count the goroutines or descriptors of the process, and so run alone.
@@ -78,13 +89,23 @@ func TestLooseWindows(t *testing.T) {
 	}
 }
 
+// openDevices has librdmacm open every device, for good, which must not look like a leak later.
+func openDevices(t *testing.T) {
+	manager, err := verbs.System().Open(func(verbs.Event) {})
+	check(t, err)
+	check(t, manager.Close())
+}
+
 func TestGuest(t *testing.T) {
 	RequireGuest(t)
-	// librdmacm keeps each device open from its first use, which must not look like a leak.
-	must(verbs.System().Open(func(verbs.Event) {})).Close()
+	openDevices(t)
 	for _, s := range slices.Concat(solitary, scenarios) {
 		t.Run(s.name(), func(t *testing.T) { s(t, Guest(t)) })
 	}
 }
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	conformance.Child()
+	playChild()
+	goleak.VerifyTestMain(m)
+}

@@ -1,0 +1,105 @@
+package rdmalab
+
+import (
+	"bytes"
+	"sync/atomic"
+	"testing"
+
+	"github.com/goxio/goxio/internal/verbs"
+	"github.com/goxio/goxio/xio"
+)
+
+// pipeline makes count calls with m, depth at a time, and returns what they cost both ends.
+func pipeline(t *testing.T, lab *Lab, s *xio.Session, m xio.Message, depth, count int) (cost verbs.Counts) {
+	var started, ended atomic.Int64
+	done := make(chan error, depth)
+	var op xio.Op
+	next := func() {
+		if started.Add(1) <= int64(count) {
+			if err := s.Start(t.Context(), m, op); err != nil {
+				done <- err
+			}
+		}
+	}
+	op = xio.Op{NoWait: true, OnReply: func(_ *xio.Reply, err error) {
+		if err != nil || ended.Add(1) == int64(count) {
+			done <- err
+		} else {
+			next()
+		}
+	}}
+	before := lab.Counts()
+	for range depth {
+		next()
+	}
+	check(t, <-done)
+	now := lab.Counts()
+	return verbs.Counts{Calls: now.Calls - before.Calls, Registrations: now.Registrations - before.Registrations,
+		SendRequests: now.SendRequests - before.SendRequests, RecvRequests: now.RecvRequests - before.RecvRequests,
+		SentBytes: now.SentBytes - before.SentBytes, WrittenBytes: now.WrittenBytes - before.WrittenBytes}
+}
+
+// Both ends are counted, and a call is two messages.
+func TestGuestCounts(t *testing.T) {
+	lab := Guest(t)
+	client := lab.endpoint(t, xio.Config{})
+	s, _ := dial(t, client, lab.serve(t, lab.endpoint(t, xio.Config{}), echo, 1)...)
+
+	t.Run("64 B at depth 64", func(t *testing.T) {
+		const calls = 20000
+		m := xio.Message{Data: xio.Plain(noise(64))}
+		pipeline(t, lab, s, m, 64, 2000)
+		cost := pipeline(t, lab, s, m, 64, calls)
+		cgo, requests := float64(cost.Calls)/(2*calls), float64(cost.SendRequests+cost.RecvRequests)/(2*calls)
+		if t.Logf("%.3f cgo calls and %.3f work requests (sends and receives) per message", cgo, requests); cgo >= 0.2 || requests >= 0.1 {
+			t.Errorf("too many: %+v", cost)
+		}
+	})
+
+	t.Run("1 MiB", func(t *testing.T) {
+		const calls, size = 20, 1 << 20
+		b := must(client.Pool().TryGet(size))
+		defer b.Release()
+		m := xio.Message{Data: []xio.Segment{{Bytes: b.Bytes(), Buffer: b}}}
+		pipeline(t, lab, s, m, 4, 8) // a deeper run warms every buffer that the next can use
+		cost := pipeline(t, lab, s, m, 1, calls)
+		t.Logf("%d messages: %+v", 2*calls, cost)
+		if cost.WrittenBytes != 2*calls*size || cost.SentBytes > 2*calls*1024 || cost.Registrations > 2 {
+			t.Error("payloads were copied or registered")
+		}
+	})
+}
+
+func remoteMemoryIsOneSided(t *testing.T, lab *Lab) {
+	const size = 1 << 20
+	pool := newPool(t)
+	far, near := must(pool.TryGet(size)), must(pool.TryGet(size))
+	defer far.Release()
+	defer near.Release()
+	exposures := make(chan *xio.Exposure, 1)
+	s, _ := dial(t, lab.endpoint(t, xio.Config{}), lab.serve(t, lab.endpoint(t, xio.Config{}), xio.Handler{Message: func(r *xio.Request) {
+		exposures <- must(r.Session().Expose(xio.Segment{Bytes: far.Bytes(), Buffer: far}, xio.RemoteRead|xio.RemoteWrite))
+		_ = r.Reply(xio.Message{})
+	}}, 1)...)
+	must(s.Call(patience(t), xio.Message{})).Release()
+	exposure := <-exposures
+	defer exposure.Revoke(patience(t))
+	transfer := xio.Transfer{Handle: exposure.Handle(), Local: xio.Segment{Bytes: near.Bytes(), Buffer: near}}
+	check(t, s.Read(patience(t), transfer)) // the first access may fetch the key
+
+	data, before := noise(size), lab.Counts()
+	copy(near.Bytes(), data)
+	check(t, s.Write(patience(t), transfer))
+	clear(near.Bytes())
+	check(t, s.Read(patience(t), transfer))
+	if !bytes.Equal(far.Bytes(), data) || !bytes.Equal(near.Bytes(), data) {
+		t.Error("the data differ")
+	}
+	now := lab.Counts()
+	read, written, sent := now.ReadBytes-before.ReadBytes, now.WrittenBytes-before.WrittenBytes, now.SentBytes-before.SentBytes
+	t.Logf("%d bytes by READ, %d by WRITE, %d by SEND", read, written, sent)
+	served := !lab.Windows || lab.Model != nil && lab.Model.Profile.IWARP
+	if served != (read == 0) || !served && (read != size || written != size || sent > 1024) {
+		t.Errorf("the accesses should have been served by the owner: %v", served)
+	}
+}

@@ -1,0 +1,121 @@
+package rdmalab
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/internal/verbs"
+	"github.com/goxio/goxio/xio"
+)
+
+const childVar = "GOXIO_RDMALAB_CHILD"
+
+// playChild takes over a process that spawn started. It prints one line, and ends with its parent.
+func playChild() {
+	role, uri, ok := strings.Cut(os.Getenv(childVar), " ")
+	if !ok {
+		return
+	}
+	ctx := context.Background()
+	switch role {
+	case "serve":
+		fmt.Println(must(must(xio.New(xio.Config{Poll: xio.NoPoll})).Listen(ctx, echo, uri)).Addrs()[0])
+	case "64KiB":
+		fmt.Println(callAsNobody(ctx, 64<<10, xio.Config{}, uri))
+	case "64KiB-unforeseen":
+		fmt.Println(callAsNobody(ctx, 64<<10, xio.Config{MaxPinnedMemory: 1 << 30}, uri))
+	case "8MiB":
+		fmt.Println(callAsNobody(ctx, 8<<20, xio.Config{}, uri))
+	}
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(0)
+}
+
+// callAsNobody makes its endpoint as root, like a daemon, and uses it after dropping that.
+func callAsNobody(ctx context.Context, memlock uint64, cfg xio.Config, uri string) string {
+	cfg.Poll = xio.NoPoll
+	e := must(xio.New(cfg))
+	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: memlock, Max: memlock}); err != nil {
+		return err.Error()
+	}
+	if err := syscall.Setuid(65534); err != nil {
+		return err.Error()
+	}
+	s, err := e.Dial(ctx, uri)
+	for _, size := range []int{64, 20 << 10, 100 << 10, 300 << 10, 1 << 20, 6 << 20} { // more slabs than may be pinned
+		if err == nil {
+			data := noise(size)
+			var reply *xio.Reply
+			if reply, err = s.Call(ctx, xio.Message{Data: xio.Plain(data)}); err == nil && string(reply.Bytes()) != string(data) {
+				return "a reply was damaged"
+			}
+			reply.Release()
+		}
+	}
+	e.Close()
+	return fmt.Sprintf("error: %v; objects left: %d", err, verbs.SystemCounts().Objects)
+}
+
+func spawn(t *testing.T, role, uri string) (child *os.Process, line string) {
+	cmd := exec.Command(must(os.Executable()))
+	cmd.Env, cmd.Stderr = append(os.Environ(), childVar+"="+role+" "+uri), os.Stderr
+	must(cmd.StdinPipe())
+	out := must(cmd.StdoutPipe())
+	check(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill() // the test may have done so
+		_ = cmd.Wait()
+	})
+	line, err := bufio.NewReader(out).ReadString('\n')
+	check(t, err)
+	return cmd.Process, strings.TrimSpace(line)
+}
+
+func TestGuestUnprivileged(t *testing.T) {
+	lab := Guest(t)
+	uri := lab.serve(t, lab.endpoint(t, xio.Config{}), echo, 1)[0]
+	remedy := []string{"need ", "memlock limit is 64 KiB", "ulimit -l", "objects left: 0"}
+	for role, want := range map[string][]string{"8MiB": {"error: <nil>; objects left: 0"}, "64KiB": remedy, "64KiB-unforeseen": remedy} {
+		_, line := spawn(t, role, uri)
+		t.Logf("%s: %s", role, line)
+		wantError(t, errors.New(line), want...)
+	}
+}
+
+func TestGuestSubprocessesInheritNothing(t *testing.T) {
+	lab := Guest(t)
+	l := newLoad(t)
+	s, _ := dial(t, lab.endpoint(t, xio.Config{}), lab.serve(t, lab.endpoint(t, xio.Config{}), l.handler(), 1)...)
+	stop := l.start(s)
+	for range 3 {
+		l.flowsOver(s, transport.RDMA, lab.Addr(1).Host)
+		if open := Shell(t, "ls -l /proc/self/fd"); strings.Contains(open, "infiniband") {
+			t.Errorf("a subprocess has\n%s", open)
+		}
+	}
+	if failures := stop(); failures != nil || s.Snapshot().Reconnects != 0 {
+		t.Errorf("%v, %+v", failures, s.Snapshot())
+	}
+}
+
+func TestGuestPortDownIsNamedToTheDialler(t *testing.T) {
+	lab := Guest(t)
+	p := lab.pair(t, rdma.Config{})
+	Shell(t, "ip link set veth0 down")
+	defer Shell(t, "ip link set veth0 up; ip neigh replace 192.0.2.2 lladdr 02:00:00:00:00:01 dev veth0; "+
+		"ip neigh replace 192.0.2.1 lladdr 02:00:00:00:00:00 dev veth1")
+	_, err := p.client.Dial(patience(t), p.target, nil)
+	wantError(t, err, "rdma link")
+}
