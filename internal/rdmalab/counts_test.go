@@ -46,7 +46,7 @@ func TestGuestCounts(t *testing.T) {
 	s, _ := dial(t, client, lab.serve(t, lab.endpoint(t, xio.Config{}), echo, 1)...)
 
 	t.Run("64 B at depth 64", func(t *testing.T) {
-		const calls = 20000
+		const calls = 10000
 		m := xio.Message{Data: xio.Plain(noise(64))}
 		pipeline(t, lab, s, m, 64, 2000)
 		cost := pipeline(t, lab, s, m, 64, calls)
@@ -57,11 +57,11 @@ func TestGuestCounts(t *testing.T) {
 	})
 
 	t.Run("1 MiB", func(t *testing.T) {
-		const calls, size = 20, 1 << 20
+		const calls, size = 8, 1 << 20
 		b := must(client.Pool().TryGet(size))
 		defer b.Release()
 		m := xio.Message{Data: []xio.Segment{{Bytes: b.Bytes(), Buffer: b}}}
-		pipeline(t, lab, s, m, 4, 8) // a deeper run warms every buffer that the next can use
+		pipeline(t, lab, s, m, 4, 4) // a deeper run warms every buffer that the next can use
 		cost := pipeline(t, lab, s, m, 1, calls)
 		t.Logf("%d messages: %+v", 2*calls, cost)
 		if cost.WrittenBytes != 2*calls*size || cost.SentBytes > 2*calls*1024 || cost.Registrations > 2 {

@@ -72,6 +72,9 @@ func cableLosesEverythingAndHeals(t *testing.T, lab *Lab) {
 	lab.SetLoss(1, true)
 	// If all our requests had been acknowledged, it is a keepalive that finds the loss.
 	Eventually(t, "the send fails", func() bool { return events.cause(retryExceeded) != nil })
+	if lab.Model == nil {
+		Shell(t, "ip neigh del 192.0.2.2 dev veth0") // as the entry would expire
+	}
 	Eventually(t, "resolution fails", func() bool { return events.cause("address resolution failed") != nil })
 	lab.SetLoss(1, false)
 	l.flowsOver(s, transport.RDMA, lab.Addr(1).Host)

@@ -111,8 +111,7 @@ func (g *guest) SetPort(i int, up bool) {
 
 func (g *guest) SetLoss(i int, total bool) {
 	if g.lossy[i] = total; total {
-		// The neighbours are forgotten, as they would be in time, so that resolution fails too.
-		Shell(g.t, "%s", g.atBothEnds(i, "tc qdisc add dev veth%[1]d root netem loss 100%% && ip neigh del %[2]v dev veth%[1]d"))
+		Shell(g.t, "%s", g.atBothEnds(i, "tc qdisc add dev veth%[1]d root netem loss 100%%"))
 	} else {
 		Shell(g.t, "%s", g.atBothEnds(i, "tc qdisc del dev veth%[1]d root && "+knowNeighbour))
 	}

@@ -38,7 +38,20 @@ func wholeLife(ctx context.Context, lab *Lab, pool *mempool.Pool) error {
 	if err := errors.Join(exchange(a, b, 60<<10), exchange(b, a, 10)); err != nil || !lab.Windows {
 		return err
 	}
-	return place(pool, a, b, 100)
+	if err := place(pool, a, b, 100); err != nil {
+		return err
+	}
+	far, near := must(pool.TryGet(100)), must(pool.TryGet(100))
+	defer far.Release()
+	defer near.Release()
+	target, ok := b.Expose(far, far.Bytes(), false, true)
+	if !ok {
+		return errNoGrant
+	}
+	if err := exchange(b, a, 1); err != nil {
+		return err
+	}
+	return a.access(true, transport.Piece{Bytes: near.Bytes(), Buffer: near, Target: target})
 }
 
 // The model reports leaks, and the test's time limit hangs.
@@ -49,28 +62,25 @@ func TestFailingEachCallLeaksNothing(t *testing.T) {
 			t.Parallel()
 			pool := newPool(t)
 			lab := Model(t, verbstest.Config{Profile: profile})
-			hit := map[string]bool{}
-			run := func(fault any) error {
-				err := wholeLife(patience(t), lab, pool)
-				if now := lab.Counts(); now.Objects != 0 || pool.Stats().Buffers != 0 || errors.Is(err, context.DeadlineExceeded) {
-					t.Fatalf("failing %v (%s) left %d objects and %d buffers: %v", fault, lab.Model.FailedCall(), now.Objects, pool.Stats().Buffers, err)
+			check(t, wholeLife(patience(t), lab, pool))
+			names, failures := slices.Sorted(maps.Keys(lab.Model.Calls())), 0
+			for _, name := range names {
+				for n := 1; ; n++ {
+					before := lab.Model.Calls()[name]
+					lab.Model.FailCall(name, n)
+					err := wholeLife(patience(t), lab, pool)
+					if objects := lab.Counts().Objects; objects != 0 || pool.Stats().Buffers != 0 || errors.Is(err, context.DeadlineExceeded) {
+						t.Fatalf("failing %s number %d left %d objects and %d buffers: %v", name, n, objects, pool.Stats().Buffers, err)
+					}
+					if lab.Model.Calls()[name]-before < n {
+						check(t, err) // the fault never came
+						break
+					}
+					failures++
 				}
-				return err
 			}
-			// The number of polls varies, so the end is where several runs in a row are shorter.
-			for n, missed := 1, 0; missed < 20; n++ {
-				lab.Model.FailCall(n)
-				err := run(n)
-				if call := lab.Model.FailedCall(); call != "" {
-					hit[call], missed = true, 0
-				} else if missed++; err != nil {
-					t.Fatalf("with no fault: %v", err)
-				}
-			}
-			calls := slices.Sorted(maps.Keys(hit))
-			t.Logf("failed %q", calls)
-			if len(calls) < 20 {
-				t.Errorf("only %d kinds of call were reached", len(calls))
+			if t.Logf("%d failures of %d kinds of call", failures, len(names)); len(names) < 23 {
+				t.Errorf("only %q were reached", names)
 			}
 		})
 	}

@@ -6,6 +6,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
 
 #define SYMBOLS(X) \
 	X(ibv_ack_async_event) X(ibv_ack_cq_events) X(ibv_alloc_pd) X(ibv_create_comp_channel) \
@@ -41,7 +43,7 @@ const char *xv_load(void) {
 	int (*fork_status)(void) = dlsym(library, "ibv_is_fork_initialized");
 	if (!fork_status || fork_status() == FORK_DISABLED)
 		dl_ibv_fork_init();
-	return xv_start_scanner() ? "cannot start a thread" : NULL;
+	return xv_start_thread() ? "cannot start a thread" : NULL;
 }
 
 static int errno_if(int failed) { return !failed ? 0 : errno ? errno : EIO; }
@@ -49,38 +51,38 @@ static int errno_if(int failed) { return !failed ? 0 : errno ? errno : EIO; }
 // Once a device is unplugged, the kernel has destroyed its objects and answers EIO.
 static int destroyed(int err) { return err == EIO ? 0 : err; }
 
-static int count_devices(void *a, void *b) {
-	int n;
-	struct ibv_device **list = dl_ibv_get_device_list(&n);
+int xv_changed_identity(void) { return geteuid() != getauxval(AT_EUID) || getegid() != getauxval(AT_EGID); }
+
+#define ON_THREAD(run, ...) xv_on_thread(run, (struct xv_args){__VA_ARGS__})
+
+static int count_devices(struct xv_args x) {
+	struct ibv_device **list = dl_ibv_get_device_list(&x.n);
 	if (!list)
 		return -errno_if(1);
 	dl_ibv_free_device_list(list);
-	return n;
+	return x.n;
 }
+int xv_count_devices(void) { return ON_THREAD(count_devices, NULL); }
 
-int xv_count_devices(void) { return xv_on_scanner(count_devices, NULL, NULL); }
-
-static int refresh(void *a, void *b) {
-	struct ibv_context **list = dl_rdma_get_devices(NULL);
+static int refresh(struct xv_args x) {
+	struct ibv_context **list = dl_rdma_get_devices(&x.n);
 	if (list)
 		dl_rdma_free_devices(list);
 	return 0;
 }
+void xv_refresh(void) { ON_THREAD(refresh, NULL); }
 
-void xv_refresh(void) { xv_on_scanner(refresh, NULL, NULL); }
-
-static int create_channel(void *out, void *b) { return errno_if(!(*(void **)out = dl_rdma_create_event_channel())); }
-
-int xv_create_channel(struct rdma_event_channel **out) { return xv_on_scanner(create_channel, out, NULL); }
+static int create_channel(struct xv_args x) { return errno_if(!(*(void **)x.a = dl_rdma_create_event_channel())); }
+int xv_create_channel(struct rdma_event_channel **out) { return ON_THREAD(create_channel, .a = out); }
 
 void xv_destroy_channel(struct rdma_event_channel *channel) { dl_rdma_destroy_event_channel(channel); }
 
-static int next_event(void *channel, void *result) {
-	struct xv_event *out = result;
+static int next_event(struct xv_args x) {
 	struct rdma_cm_event *event;
-	if (dl_rdma_get_cm_event(channel, &event))
+	if (dl_rdma_get_cm_event(x.object, &event))
 		return errno_if(1);
 	struct rdma_conn_param *conn = &event->param.conn;
+	struct xv_event *out = x.a;
 	*out = (struct xv_event){
 		.id = event->id,
 		.listener = event->listen_id,
@@ -94,43 +96,45 @@ static int next_event(void *channel, void *result) {
 	dl_rdma_ack_cm_event(event);
 	return 0;
 }
+int xv_next_event(struct rdma_event_channel *channel, struct xv_event *out) { return ON_THREAD(next_event, channel, out); }
 
-int xv_next_event(struct rdma_event_channel *channel, struct xv_event *out) { return xv_on_scanner(next_event, channel, out); }
+static int create_id(struct xv_args x) { return errno_if(dl_rdma_create_id(x.object, x.a, NULL, RDMA_PS_TCP)); }
+int xv_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **out) { return ON_THREAD(create_id, channel, out); }
 
-int xv_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **out) {
-	return errno_if(dl_rdma_create_id(channel, out, NULL, RDMA_PS_TCP));
+static int destroy_id(struct xv_args x) { return errno_if(dl_rdma_destroy_id(x.object)); }
+int xv_destroy_id(struct rdma_cm_id *id) { return ON_THREAD(destroy_id, id); }
+
+static int bind_addr(struct xv_args x) { return errno_if(dl_rdma_bind_addr(x.object, x.a)); }
+int xv_bind(struct rdma_cm_id *id, void *addr) { return ON_THREAD(bind_addr, id, addr); }
+
+static int listen_id(struct xv_args x) { return errno_if(dl_rdma_listen(x.object, x.n)); }
+int xv_listen(struct rdma_cm_id *id, int backlog) { return ON_THREAD(listen_id, id, .n = backlog); }
+
+static int resolve_addr(struct xv_args x) { return errno_if(dl_rdma_resolve_addr(x.object, x.a, x.b, x.n)); }
+int xv_resolve_addr(struct rdma_cm_id *id, void *from, void *to, int ms) { return ON_THREAD(resolve_addr, id, from, to, ms); }
+
+static int resolve_route(struct xv_args x) { return errno_if(dl_rdma_resolve_route(x.object, x.n)); }
+int xv_resolve_route(struct rdma_cm_id *id, int ms) { return ON_THREAD(resolve_route, id, .n = ms); }
+
+static int set_ack_timeout(struct xv_args x) {
+	return errno_if(dl_rdma_set_option(x.object, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, x.a, sizeof(uint8_t)));
 }
+int xv_set_ack_timeout(struct rdma_cm_id *id, uint8_t exponent) { return ON_THREAD(set_ack_timeout, id, &exponent); }
 
-int xv_destroy_id(struct rdma_cm_id *id) { return errno_if(dl_rdma_destroy_id(id)); }
-
-static int bind_addr(void *id, void *addr) { return errno_if(dl_rdma_bind_addr(id, addr)); }
-
-int xv_bind(struct rdma_cm_id *id, void *addr) { return xv_on_scanner(bind_addr, id, addr); }
-
-static int start_listening(void *id, void *backlog) { return errno_if(dl_rdma_listen(id, *(int *)backlog)); }
-
-int xv_listen(struct rdma_cm_id *id, int backlog) { return xv_on_scanner(start_listening, id, &backlog); }
-
-int xv_resolve_addr(struct rdma_cm_id *id, void *from, void *to, int ms) {
-	return errno_if(dl_rdma_resolve_addr(id, from, to, ms));
-}
-
-int xv_resolve_route(struct rdma_cm_id *id, int ms) { return errno_if(dl_rdma_resolve_route(id, ms)); }
-
-int xv_set_ack_timeout(struct rdma_cm_id *id, uint8_t exponent) {
-	return errno_if(dl_rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &exponent, sizeof exponent));
-}
-
+static int join(struct xv_args x) { return errno_if(x.n ? dl_rdma_accept(x.object, x.a) : dl_rdma_connect(x.object, x.a)); }
 int xv_join(struct rdma_cm_id *id, int accept, struct rdma_conn_param param, void *data) {
 	param.private_data = data;
-	return errno_if(accept ? dl_rdma_accept(id, &param) : dl_rdma_connect(id, &param));
+	return ON_THREAD(join, id, &param, .n = accept);
 }
 
-int xv_reject(struct rdma_cm_id *id, void *data, uint8_t length) { return errno_if(dl_rdma_reject(id, data, length)); }
+static int reject(struct xv_args x) { return errno_if(dl_rdma_reject(x.object, x.a, x.n)); }
+int xv_reject(struct rdma_cm_id *id, void *data, uint8_t length) { return ON_THREAD(reject, id, data, .n = length); }
 
-int xv_notify(struct rdma_cm_id *id) { return errno_if(dl_rdma_notify(id, IBV_EVENT_COMM_EST)); }
+static int notify(struct xv_args x) { return errno_if(dl_rdma_notify(x.object, IBV_EVENT_COMM_EST)); }
+int xv_notify(struct rdma_cm_id *id) { return ON_THREAD(notify, id); }
 
-int xv_disconnect(struct rdma_cm_id *id) { return errno_if(dl_rdma_disconnect(id)); }
+static int disconnect(struct xv_args x) { return errno_if(dl_rdma_disconnect(x.object)); }
+int xv_disconnect(struct rdma_cm_id *id) { return ON_THREAD(disconnect, id); }
 
 int xv_query_device(struct ibv_context *context, struct ibv_device_attr *out) { return dl_ibv_query_device(context, out); }
 
@@ -222,12 +226,12 @@ int xv_create_srq(struct ibv_pd *pd, uint32_t depth, struct ibv_srq **out) {
 
 int xv_destroy_srq(struct ibv_srq *srq) { return destroyed(dl_ibv_destroy_srq(srq)); }
 
+static int create_qp(struct xv_args x) { return errno_if(dl_rdma_create_qp(x.object, x.a, x.b)); }
 int xv_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq, struct ibv_qp_cap *cap) {
 	struct ibv_qp_init_attr attr = {.send_cq = cq, .recv_cq = cq, .srq = srq, .cap = *cap, .qp_type = IBV_QPT_RC};
-	if (dl_rdma_create_qp(id, pd, &attr))
-		return errno_if(1);
+	int err = ON_THREAD(create_qp, id, pd, &attr);
 	*cap = attr.cap;
-	return 0;
+	return err;
 }
 
 // rdma_destroy_qp would hide a failure.
@@ -246,7 +250,8 @@ int xv_set_rnr_timer(struct ibv_qp *qp, uint8_t code) {
 	return dl_ibv_modify_qp(qp, &(struct ibv_qp_attr){.min_rnr_timer = code}, IBV_QP_MIN_RNR_TIMER);
 }
 
-struct xv_result xv_post_send(struct ibv_qp *qp, struct xv_send *requests, int n, struct ibv_sge *segments) {
+static int post_send(struct xv_args x) { return ibv_post_send(x.object, x.a, x.b); }
+struct xv_result xv_post_send(struct ibv_qp *qp, int confined, struct xv_send *requests, int n, struct ibv_sge *segments) {
 	struct ibv_send_wr list[XV_BATCH], *bad = list;
 	for (int i = 0; i < n; i++) {
 		struct xv_send *r = &requests[i];
@@ -269,7 +274,7 @@ struct xv_result xv_post_send(struct ibv_qp *qp, struct xv_send *requests, int n
 		}
 		segments += r->segments;
 	}
-	int err = ibv_post_send(qp, list, &bad);
+	int err = confined ? ON_THREAD(post_send, qp, list, &bad) : ibv_post_send(qp, list, &bad);
 	int posted = !err ? n : bad ? bad - list : 0;
 	// Providers name a window by its current key, and leave it to us to keep that up to date.
 	for (int i = 0; i < posted; i++)

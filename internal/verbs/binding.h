@@ -31,15 +31,21 @@ struct xv_device_event {
 	uint32_t element;
 };
 
-// For binding.c: run(a, b) on the thread of scanner.c.
-int xv_start_scanner(void);
-int xv_on_scanner(int (*run)(void *, void *), void *a, void *b);
+// For binding.c: run(args) on the thread of thread.c.
+struct xv_args {
+	void *object, *a, *b;
+	int n;
+};
+int xv_start_thread(void);
+int xv_on_thread(int (*run)(struct xv_args), struct xv_args args);
 
 // Returns NULL, or why a library did not load.
 const char *xv_load(void);
 // Returns the number of usable devices, or a negative errno.
 int xv_count_devices(void);
 void xv_refresh(void);
+// Reports whether the process has changed its user or group since it started.
+int xv_changed_identity(void);
 
 int xv_create_channel(struct rdma_event_channel **out);
 void xv_destroy_channel(struct rdma_event_channel *channel);
@@ -79,6 +85,7 @@ int xv_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *cq, st
 int xv_destroy_qp(struct rdma_cm_id *id);
 int xv_break_qp(struct ibv_qp *qp);
 int xv_set_rnr_timer(struct ibv_qp *qp, uint8_t code);
-struct xv_result xv_post_send(struct ibv_qp *qp, struct xv_send *requests, int n, struct ibv_sge *segments);
+// With confined, the post is made on the thread that opened the device.
+struct xv_result xv_post_send(struct ibv_qp *qp, int confined, struct xv_send *requests, int n, struct ibv_sge *segments);
 // Posts to srq unless it is NULL.
 struct xv_result xv_post_recv(struct ibv_qp *qp, struct ibv_srq *srq, struct xv_recv *requests, int n);

@@ -76,13 +76,18 @@ func (f *feed) drain() {
 	}
 }
 
-// softRoCEVendor is the vendor id of rxe, which checks an access against the region alone.
-const softRoCEVendor = 0xffffff
+// The vendor ids of the devices that the kernel emulates.
+const (
+	softRoCEVendor  = 0xffffff // checks an access against the region alone
+	softIWARPVendor = 0x626d74
+)
 
 type device struct {
 	context *C.struct_ibv_context
 	pd      *C.struct_ibv_pd
 	limits  Limits
+	// confined is 1 where a post writes to the device's descriptor, and only one thread may. See thread.c.
+	confined C.int
 }
 
 func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
@@ -115,6 +120,9 @@ func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
 		return nil, err
 	}
 	d := &device{context: context, pd: pd, limits: limits}
+	if attr.vendor_id == softRoCEVendor || attr.vendor_id == softIWARPVendor {
+		d.confined = C.xv_changed_identity()
+	}
 	if err := subscribe(d, onEvent); err != nil {
 		d.Close()
 		return nil, err

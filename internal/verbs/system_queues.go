@@ -75,10 +75,11 @@ func (s srq) PostRecv(requests []RecvRequest) (int, error) { return postRecv(nil
 func (s srq) Close() error                                 { return destroyed("ibv_destroy_srq", C.xv_destroy_srq(s.raw)) }
 
 type qp struct {
-	id     *cmID
-	raw    *C.struct_ibv_qp
-	number uint32
-	inline int
+	id       *cmID
+	raw      *C.struct_ibv_qp
+	number   uint32
+	inline   int
+	confined C.int
 
 	// Scratch space of PostSend.
 	requests []C.struct_xv_send
@@ -100,7 +101,7 @@ func (id *cmID) CreateQP(d Device, cfg QPConfig) (QP, error) {
 	if err := created("rdma_create_qp", C.xv_create_qp(id.raw, d.(*device).pd, cfg.CQ.(*cq).raw, shared.raw, &capacity)); err != nil {
 		return nil, err
 	}
-	return &qp{id: id, raw: id.raw.qp, number: uint32(id.raw.qp.qp_num), inline: int(capacity.max_inline_data)}, nil
+	return &qp{id: id, confined: d.(*device).confined, raw: id.raw.qp, number: uint32(id.raw.qp.qp_num), inline: int(capacity.max_inline_data)}, nil
 }
 
 func (q *qp) Number() uint32 { return q.number }
@@ -129,7 +130,7 @@ func (q *qp) PostSend(requests []SendRequest) (n int, err error) {
 				return n, check("ibv_post_send", C.int(unix.EINVAL))
 			}
 		}
-		result := C.xv_post_send(q.raw, &q.requests[0], C.int(len(q.requests)), unsafe.SliceData(q.segments))
+		result := C.xv_post_send(q.raw, q.confined, &q.requests[0], C.int(len(q.requests)), unsafe.SliceData(q.segments))
 		n, err = n+int(result.count), check("ibv_post_send", result.err)
 	}
 	counters.sendRequests.Add(int64(n))

@@ -18,7 +18,7 @@ const resolveTimeout = 2 * time.Second
 func (t *Transport) Dial(ctx context.Context, addr transport.Address, log *trace.Log) (transport.Handle, error) {
 	h, err := eachAddress(ctx, t, addr, func(to netip.AddrPort) (*handle, error) { return t.dial(ctx, addr.From, to, log) })
 	if err != nil {
-		return nil, fmt.Errorf("dial %v: %w", addr, err)
+		return nil, err
 	}
 	return h, nil
 }

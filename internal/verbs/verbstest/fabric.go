@@ -38,7 +38,7 @@ type Config struct {
 	Seed    uint64
 	// Memlock limits the bytes that all users of the Fabric pin. Zero is no limit.
 	Memlock int64
-	// RetryTimeout is how long a request waits for a silent peer. The default is 2 s.
+	// RetryTimeout is how long a request waits for a silent peer. The default is 1 s.
 	RetryTimeout time.Duration
 }
 
@@ -59,9 +59,10 @@ type Fabric struct {
 	breaches  int
 	finished  bool
 
-	faults     Faults
-	failAt     int64
-	failedCall string
+	faults  Faults
+	calls   map[string]int // by name
+	failing string
+	failAt  int
 
 	late  []*qp // have delayed work
 	timer *time.Timer
@@ -79,8 +80,8 @@ type adapter struct {
 
 // New returns a Fabric that checks for leaks when the test ends. Make it before its users.
 func New(t TB, cfg Config) *Fabric {
-	cfg.RetryTimeout = cmp.Or(cfg.RetryTimeout, 2*time.Second)
-	f := &Fabric{t: t, Config: cfg, random: rand.New(rand.NewPCG(cfg.Seed, 0)), ids: map[*id]bool{}, live: map[string]int{}, lastPort: 32767}
+	cfg.RetryTimeout = cmp.Or(cfg.RetryTimeout, time.Second)
+	f := &Fabric{t: t, Config: cfg, random: rand.New(rand.NewPCG(cfg.Seed, 0)), ids: map[*id]bool{}, live: map[string]int{}, calls: map[string]int{}, lastPort: 32767}
 	for i := range Adapters {
 		f.AddAdapter(i)
 	}

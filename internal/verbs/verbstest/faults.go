@@ -2,6 +2,7 @@ package verbstest
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"syscall"
 
@@ -28,24 +29,25 @@ func (f *Fabric) SetFaults(faults Faults) {
 	f.resume()
 }
 
-// FailCall makes the nth call from now fail, counting from 1.
-func (f *Fabric) FailCall(n int) {
+// Calls returns how often each call has been made.
+func (f *Fabric) Calls() map[string]int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.failAt, f.failedCall = f.counts.Calls+int64(n), ""
+	return maps.Clone(f.calls)
 }
 
-// FailedCall returns the name of the call that FailCall hit, or "" if none has come so far.
-func (f *Fabric) FailedCall() string {
+// FailCall makes the nth of the named calls from now fail, counting from 1.
+func (f *Fabric) FailCall(name string, n int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.failedCall
+	f.failing, f.failAt = name, f.calls[name]+n
 }
 
 func (f *Fabric) injected(call string) error {
 	errno := f.faults.Calls[call]
-	if f.counts.Calls++; f.counts.Calls == f.failAt {
-		f.failedCall, errno = call, syscall.EAGAIN
+	f.counts.Calls++
+	if f.calls[call]++; call == f.failing && f.calls[call] == f.failAt {
+		errno = syscall.EAGAIN
 	}
 	if errno != 0 {
 		return os.NewSyscallError(call, errno)
