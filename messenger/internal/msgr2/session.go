@@ -247,6 +247,18 @@ func (s *session) Status() wire.Status {
 	if s.latest != nil {
 		status.Local, status.Remote = s.latest.LocalAddr().String(), s.latest.RemoteAddr().String()
 	}
+	switch l := s.link; {
+	case s.cause != nil:
+	case l == nil && (s.retained.Len() > 0 || s.demand > 0):
+		status.WaitingFor = "a link"
+	case l == nil:
+	case l.paused.Load():
+		status.WaitingFor = "room in the throttle or the pool"
+	case l.written < s.retained.Last():
+		status.WaitingFor = "the peer to read"
+	case s.retained.Len() > 0 && !s.peer.Lossy:
+		status.WaitingFor = "the peer's acknowledgement"
+	}
 	return status
 }
 

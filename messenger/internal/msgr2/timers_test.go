@@ -37,6 +37,9 @@ func TestSilentPeerIsDroppedAndAThrottledOneIsNot(t *testing.T) {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Hour)
+		if got := server.dial(nil).Status().WaitingFor; got != "room in the throttle or the pool" {
+			t.Errorf("the server waits for %q", got)
+		}
 		resume()
 		if err := s.Ping(t.Context()); err != nil {
 			t.Fatalf("after an hour behind a throttle: %v", err)
