@@ -176,7 +176,7 @@ func (n *nexus) admit(f wire.Frame) error {
 	count, cause := len(n.channels), n.cause
 	switch {
 	case cause != nil:
-	case taken || n.serve == nil || !f.Type().OpensChannel():
+	case taken || ch.id == 0 || n.serve == nil || !f.Type().OpensChannel():
 		cause = wire.Violation("%s frame cannot open channel %d", f.Type(), ch.id)
 	case count >= 2*n.cfg.MaxChannels:
 		cause = fmt.Errorf("%w: the peer goes on opening sessions", core.ErrLimit)
@@ -212,8 +212,8 @@ func (ch *channel) receiveDetach(f wire.Frame) error {
 	} else {
 		ch.detach(wire.Marshal(wire.Farewell{}))
 	}
-	// A link to a listener that has closed must not hide one that takes its place.
-	n.retired = n.retired || n.serve == nil && farewell.Code == wire.CodeClosing
+	// A link that is full, or whose listener has closed, must not hide one that would work.
+	n.retired = n.retired || n.serve == nil && (farewell.Code == wire.CodeClosing || farewell.Code == wire.CodeLimit)
 	ch.revoke()
 	n.drop(ch)
 	n.mu.Unlock()

@@ -32,7 +32,6 @@ type connection struct {
 	setupDone   bool // the setup was sent, or received
 
 	finPending bool // the peer's FIN awaits our ack
-	finLast    uint64
 }
 
 func (s *machine) newConnection(p *path) *connection {

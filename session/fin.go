@@ -129,9 +129,9 @@ func (c *connection) receiveFin(f wire.Frame) error {
 	if err := c.fire(eventFin, nil); err != nil {
 		return err
 	}
-	c.finPending, c.finLast = true, fin.Last
+	c.finPending = true
 	if s := c.s; c == s.conn {
-		s.peerClosing = true
+		s.peerClosing, s.peerLast = true, fin.Last
 		s.refuse(fmt.Errorf("%w by the peer: %q", core.ErrClosed, wire.Text(fin.Reason)))
 	}
 	c.checkDrained()
@@ -150,7 +150,7 @@ func (c *connection) receiveFinAck() error {
 // drain; but until the peer has left it too, it would take the ack to mean "all handled".
 func (c *connection) checkDrained() {
 	s := c.s
-	if c.finPending && c != s.retiring && (c != s.conn || s.handled() >= c.finLast && s.out[replies].ring.Len() == 0 && !s.accessing()) {
+	if c.finPending && c != s.retiring && (c != s.conn || s.handled() >= s.peerLast && s.out[replies].ring.Len() == 0 && !s.accessing()) {
 		_ = c.fire(eventDrained, nil) // valid in every state in which a FIN can be pending
 	}
 }

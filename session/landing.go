@@ -108,7 +108,7 @@ func (c *connection) Land(f wire.Frame) (to mempool.Segment, verify bool, err er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c != s.conn {
-		return to, false, nil
+		return to, false, c.control(f)
 	}
 	if f.Has(wire.FlagRemote) {
 		if to, err = s.remoteLanding(f); err != nil {

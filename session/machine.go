@@ -55,6 +55,7 @@ type machine struct {
 	since       core.Time
 	closing     bool // this end has closed, or sent its FIN
 	peerClosing bool
+	peerLast    uint64 // the last request, by the peer's FIN
 	closeReason string
 	refusal     error // why no new request is taken
 	ended       error

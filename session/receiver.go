@@ -116,6 +116,9 @@ func (s *machine) receiveMessage(f wire.Frame, loan *mempool.Buffer, inPlace boo
 	if f.Seq() != l.queue.Last()+1 {
 		return wire.Violation("%s number %d follows number %d", t, f.Seq(), l.queue.Last())
 	}
+	if s.peerClosing && lane == requests && f.Seq() > s.peerLast {
+		return wire.Violation("%s number %d follows the FIN", t, f.Seq())
+	}
 	if l.used >= l.toldLimit {
 		return wire.Violation("%s number %d is beyond the window", t, f.Seq())
 	}

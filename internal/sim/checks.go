@@ -62,7 +62,9 @@ func (e *end) checkEnding() {
 		}
 	}
 	switch {
-	case e.aborted, !e.wasUp, e.s.Peer().Lossy, errors.Is(cause, core.ErrTooLarge):
+	case e.aborted, e.s.Peer().Lossy, errors.Is(cause, core.ErrTooLarge):
+	case !e.wasUp:
+		w.require(e.ep.hasty || !errors.Is(cause, core.ErrUnreachable), "%v never reaches a peer that is there: %v", e, cause)
 	case peer.peer() != e: // the accept was lost
 	case e.ep.hasty && errors.Is(cause, core.ErrResumeExpired):
 		w.Counts["expiries"]++
@@ -75,8 +77,7 @@ func (e *end) checkEnding() {
 		w.require(e.ending.Loss == nil, "%v ends in order with a loss: %v", e, e.ending.Loss)
 	default:
 		w.require(peer.ending != nil && peer.endedAt <= e.endedAt, "%v ends while its peer lives: %v", e, cause)
-		w.require(!peer.ending.Orderly || e.shaken || peer.shaken || w.healedAt == 0 || w.Now() < w.healedAt+e.ep.cfg.ResumeWindow+aftermath,
-			"%v fails although its peer closed in order, over a healthy link: %v", e, cause)
+		w.require(!peer.ending.Orderly || !e.up || !peer.up, "%v fails although its peer closed in order, over a healthy link: %v", e, cause)
 		w.require(!e.dials || !peer.ep.dead || !errors.Is(cause, core.ErrResumeExpired), "%v does not recognise a restart: %v", e, cause)
 	}
 }

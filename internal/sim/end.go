@@ -40,7 +40,6 @@ type end struct {
 	up, wasUp bool
 	closed    bool // by this end
 	aborted   bool
-	shaken    bool // it lost a link while either end was closing
 	ending    *core.Change
 	endedAt   int // the step
 	peerEnd   *end
@@ -107,7 +106,7 @@ func (w *world) someEnd() *end {
 
 func (e *end) close() {
 	e.w.log.Trace("sim: close", zap.Stringer("end", e))
-	e.closed, e.shaken = true, e.shaken || !e.up
+	e.closed = true
 	e.s.Close("done")
 }
 
@@ -180,7 +179,6 @@ func (e *end) Changed(c core.Change) {
 		e.up, e.wasUp = true, true
 		w.Go(func() { e.peer() })
 	case core.ChangeDown:
-		e.shaken = e.shaken || e.closed || e.peerEnd != nil && e.peerEnd.closed
 		e.up = false
 		w.require(w.healedAt == 0 || w.Now() < w.healedAt+aftermath || e.mayLoseLink(c.Err), "%v loses a healthy link: %v", e, c.Err)
 	case core.ChangeEnded:

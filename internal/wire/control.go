@@ -120,6 +120,7 @@ func Text(s string) string { return strings.ToValidUTF8(s[:min(len(s), MaxText)]
 var msgpack = func() *codec.MsgpackHandle {
 	h := &codec.MsgpackHandle{WriteExt: true}
 	h.MaxDepth = 8
+	h.MaxInitLen = 512 // the most elements that a mere claim of a length allocates
 	return h
 }()
 

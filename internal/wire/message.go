@@ -63,7 +63,10 @@ func (f Frame) checkMessage(checksums bool) error {
 	if header := head - f.headerOffset(); count > MaxSegments || header < 0 || header > MaxHeader {
 		return Violation("message with %d segments and a head of %d bytes", count, head)
 	}
-	if f.Has(FlagAnnounced | FlagLent) {
+	if f.Has(FlagAnnounced | FlagLent | FlagVoid) {
+		if f.Has(FlagVoid) {
+			return f.checkTombstone()
+		}
 		if count == 0 || f.Has(FlagAnnounced) && f.Has(FlagLent) {
 			return Violation("large message with flags %#x and %d segments", f[9], count)
 		}
@@ -84,6 +87,13 @@ func (f Frame) checkMessage(checksums bool) error {
 	}
 	if len(body) > 0 {
 		return Violation("%d bytes after a message's last segment", len(body))
+	}
+	return nil
+}
+
+func (f Frame) checkTombstone() error {
+	if f.Type() == TypeReply || f.Has(FlagAnnounced|FlagLent) || f.Segments() > 0 || f.Size() > tableOffset {
+		return Violation("a tombstone of a %s, with flags %#x and %d bytes", f.Type(), f[9], f.Size())
 	}
 	return nil
 }

@@ -1,0 +1,155 @@
+package session_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/sim/script"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/session"
+)
+
+var (
+	peerTerms = wire.Terms{Window: 4000, MaxMessage: 1 << 20}
+	peerToken = wire.Token{1, 2}
+)
+
+// A rig is one end of a real session, and its core.Owner. The test plays the other end.
+type rig struct {
+	*script.Rig
+	cfg   core.SessionConfig
+	table core.Sessions
+	dials bool
+	opts  core.Options
+
+	s       core.Session
+	peer    *script.Peer
+	channel uint32
+	epoch   uint64
+
+	handle   func(*core.Incoming)
+	outcomes []error
+	endings  []core.Change
+}
+
+func newRig(t testing.TB, dials bool) *rig {
+	r := &rig{Rig: script.NewRig(nil), dials: dials, opts: core.Options{Inline: true, SendQueue: 8}}
+	var err error
+	if r.Pool, err = mempool.New(mempool.Config{Limit: 32 << 10}); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { r.Pool.Close() })
+	r.cfg = core.SessionConfig{
+		Host: r.Host, Links: r.Links, Pool: r.Pool, MaxMessage: 20000, Window: 4000, MaxWindow: 16000, WindowMemory: 1 << 20,
+		MaxHeld: 30000, SendQueue: 8, SendQueueBytes: 30000, ChunkSize: 2000, MaxCalls: 4, MaxHandlers: 2,
+		HandshakeTimeout: 2 * time.Second, GrantTimeout: 2 * time.Second, CloseTimeout: 2 * time.Second,
+		ResumeWindow: time.Minute, MinBackoff: time.Second, MaxBackoff: time.Second,
+	}
+	r.table = session.NewTable(r.cfg)
+	return r
+}
+
+func (r *rig) Handle(in *core.Incoming) {
+	if r.handle != nil {
+		r.handle(in)
+	}
+}
+
+func (r *rig) Complete(_ any, _ *core.Incoming, err error) { r.outcomes = append(r.outcomes, err) }
+
+func (r *rig) Changed(c core.Change) {
+	if c.Kind == core.ChangeEnded {
+		r.endings = append(r.endings, c)
+	}
+}
+
+func (*rig) Place([]byte, int) *mempool.Buffer  { return nil }
+func (*rig) Greet(*core.Greeting)               {}
+func (*rig) RemoteError(text string) error      { return errors.New(text) }
+func (*rig) RejectError(f *wire.Farewell) error { return errors.New(f.Reason) }
+
+func (r *rig) state() session.State { return session.Inspect(r.s).State }
+
+// say sends a control frame on the session's channel.
+func (r *rig) say(t wire.Type, v any) { r.peer.Write(script.Control(t, 0, r.channel, v)) }
+
+func (r *rig) dial(paths ...transport.Address) {
+	r.s = r.table.New(r, core.Dial{Paths: paths, Options: r.opts, Persist: true})
+	r.s.Connect()
+	r.Settle()
+}
+
+// answerDial takes the last link that was dialled, and reports whether the session has opened a channel there.
+func (r *rig) answerDial() bool {
+	if last := r.Dialled[len(r.Dialled)-1]; last != r.peer {
+		r.peer = last.Greet()
+	}
+	for _, f := range r.peer.Frames() {
+		if f.Has(wire.FlagOpen) {
+			r.channel = f.Channel()
+			return true
+		}
+	}
+	return false
+}
+
+// open sends the first frame of a channel, on a new link.
+func (r *rig) open(t wire.Type, v any) {
+	r.peer = r.Accept(r.table.Acceptor(func(s core.Session) (core.Owner, error) {
+		if r.s != nil && r.state() != session.Closed {
+			return nil, core.ErrLimit
+		}
+		r.s = s
+		return r, nil
+	})).Greet()
+	r.channel = 1
+	r.peer.Write(script.Control(t, wire.FlagOpen, r.channel, v))
+}
+
+// toSetup has the setup sent, and not yet answered.
+func (r *rig) toSetup() {
+	if r.dials {
+		r.dial(transport.Address{Scheme: transport.TCP, Host: "peer", Port: 1})
+		r.answerDial()
+	} else {
+		r.epoch++
+		r.open(wire.TypeSetup, wire.Setup{Token: peerToken, Epoch: r.epoch, Terms: peerTerms})
+	}
+}
+
+func (r *rig) toOnline() *rig {
+	if r.toSetup(); r.dials {
+		r.say(wire.TypeAccept, wire.Accept{Terms: peerTerms})
+	} else if r.state() == session.Setup {
+		_ = r.s.Accept(core.Answer{Options: r.opts}) // the state shows a failure
+		r.Settle()
+	}
+	return r
+}
+
+// resume binds a new connection. On the dialling end, the old one must be lost.
+func (r *rig) resume(at wire.Position) {
+	at.Credit = [2]uint64{4000, 4000}
+	if !r.dials {
+		r.epoch++
+		r.open(wire.TypeHello, wire.Hello{Token: peerToken, Epoch: r.epoch, Position: at})
+	} else if r.Run(r.cfg.MaxBackoff); r.answerDial() {
+		r.say(wire.TypeWelcome, at)
+	}
+}
+
+func (r *rig) message(m wire.Message, sizes ...int) []byte {
+	for _, size := range sizes {
+		m.Data = append(m.Data, mempool.Segment{Bytes: make([]byte, size)})
+	}
+	return wire.AppendMessage(nil, &m, r.channel, true)
+}
+
+func bothEnds(t *testing.T, test func(*testing.T, *rig)) {
+	t.Run("dialler", func(t *testing.T) { test(t, newRig(t, true)) })
+	t.Run("acceptor", func(t *testing.T) { test(t, newRig(t, false)) })
+}
