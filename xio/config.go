@@ -127,6 +127,8 @@ func (c *Config) complete() (err error) {
 		return fmt.Errorf("xio: Config.MaxMessageSize is %d, and must be less than 4 GiB", c.MaxMessageSize)
 	case c.Window > c.MaxWindow || c.MaxWindow > 1<<30:
 		return fmt.Errorf("xio: want Config.Window (%d) <= MaxWindow (%d) <= 1 GiB", c.Window, c.MaxWindow)
+	case c.WindowMemory < 4*c.Window:
+		return fmt.Errorf("xio: Config.WindowMemory (%d) is too small for one session, which needs four times Window (%d)", c.WindowMemory, c.Window)
 	case c.MinBackoff > c.MaxBackoff:
 		return fmt.Errorf("xio: Config.MinBackoff (%v) exceeds MaxBackoff (%v)", c.MinBackoff, c.MaxBackoff)
 	}

@@ -143,7 +143,7 @@ func resumeWindowExpires(r *rig) {
 	r.is(p.near.Send(r.ctx, xio.Message{}), xio.ErrNotSent, xio.ErrResumeExpired, errCut)
 	r.is(p.near.Close(r.ctx), xio.ErrOutcomeUnknown, errCut)
 	receive(r, request.Context().Done())
-	r.is(p.far.Err(), xio.ErrResumeExpired)
+	r.is(context.Cause(request.Context()), xio.ErrResumeExpired)
 }
 
 func forgottenSessionIsReset(r *rig) {
