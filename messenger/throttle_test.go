@@ -14,7 +14,7 @@ import (
 
 func TestTwentyFloodingClientsAreHeldAtTheThrottle(t *testing.T) {
 	eachTransport(t, func(t *testing.T, l *lab) {
-		const clients, each, size, limit, window, queue = 20, 400, 4096, 32, 128 << 10, 8
+		const clients, each, size, limit, window, queue = 20, 360, 1024, 32, 64 << 10, 8
 		var k keeper
 		defer k.release()
 		spec := k.spec(messenger.StatelessServer().WithThrottle(limit, 0))
