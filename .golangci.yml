@@ -57,7 +57,7 @@ linters:
           files: ["**/nexus/**", "**/session/**", "!$test"]
           deny:
             - {pkg: os, desc: protocol logic does no I/O}
-            - {pkg: net, desc: protocol logic does no I/O}
+            - {pkg: net$, desc: protocol logic does no I/O}
             - {pkg: math/rand, desc: randomness comes from the host}
             - {pkg: crypto/rand, desc: randomness comes from the host}
         users:

@@ -36,6 +36,10 @@ func (ch *channel) Link() *core.LinkInfo { return &ch.n.info }
 func (ch *channel) Reused() bool         { return ch.reused }
 func (ch *channel) Fail(cause error)     { ch.n.Fail(cause) }
 
+func (ch *channel) Landings() (count uint32, reading bool) {
+	return ch.n.landings.Load(), ch.n.inputs.Load()%2 == 1
+}
+
 func (ch *channel) Bind(stream core.Stream) {
 	n := ch.n
 	n.mu.Lock()

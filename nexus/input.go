@@ -213,6 +213,7 @@ func (n *nexus) startChunk(f wire.Frame, turn *core.Turn) (err error) {
 	switch {
 	case in.channel == nil || in.channel.stream == nil:
 	case in.left == 0:
+		n.landings.Add(1)
 		err = in.channel.stream.Receive(f, nil, turn)
 	default:
 		in.landing, in.verify, err = in.channel.stream.Land(f)
@@ -227,7 +228,7 @@ func (n *nexus) landed(size int, turn *core.Turn) error {
 	if in.landing.Buffer == nil {
 		return nil
 	}
-	if in.verify {
+	if n.landings.Add(1); in.verify {
 		in.sum = wire.Checksum(in.sum, in.landing.Bytes[:size])
 	}
 	if in.landing.Bytes = in.landing.Bytes[size:]; in.left > 0 {

@@ -30,8 +30,9 @@ type nexus struct {
 	serve     core.Acceptor // nil on the dialling end
 	handshake *list.Element // guarded by the cache's lock
 
-	in     reader
-	inputs atomic.Uint32 // counts entries to and exits from Input
+	in       reader
+	inputs   atomic.Uint32 // counts entries to and exits from Input
+	landings atomic.Uint32
 
 	mu         sync.Mutex
 	log        *trace.Log

@@ -294,7 +294,6 @@ func (s *machine) failCalls(cause error) {
 		}
 	}
 	slices.SortFunc(slots, func(a, b uint32) int { return int(s.slots[a].seq - s.slots[b].seq) })
-	s.closeOutage() // cause says it all
 	for _, slot := range slots {
 		s.abandon(slot, cause)
 	}

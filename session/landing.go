@@ -133,7 +133,6 @@ func (s *machine) receiveChunk(f wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	s.chunks++
 	in.Sums[in.segment] = chunk.After
 	in.offset += int(chunk.Size)
 	if in.filled += int(chunk.Size); in.filled < in.size {

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -191,20 +192,16 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 	if outcome := s.loss(); outcome != nil {
 		s.ending.Loss = outcome(cause)
 	}
-	s.failCalls(cause)
-	s.endRemote(cause)
-	s.endFlushes()
-	s.openRooms()
-	s.dropOutgoing()
-	s.dropIncoming(cause)
-	s.releaseWindows()
+	s.closeOutage() // cause says it all
+	// Whoever sees the end finds all freed, and whoever is woken with an error sees the end.
+	var greetings []context.CancelCauseFunc
 	for _, c := range slices.Clone(s.conns) {
+		if c.greeting != nil {
+			greetings, c.greeting = append(greetings, c.endGreeting), nil
+		}
 		c.close(farewell)
 	}
-	s.table.unregister(s)
-	s.reportFate()
-	s.timer.Stop()
-	s.updateState()
+	s.free(cause)
 	if orderly || !s.established || errors.Is(cause, core.ErrClosed) {
 		s.log.Debug("session closed", zap.Error(cause))
 	} else {
@@ -213,7 +210,33 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 	if s.owner != nil {
 		s.reportEnd()
 	}
+	for _, end := range greetings {
+		end(cause)
+	}
+	s.wakeAll(cause)
 	s.progress()
+}
+
+// free gives back what an ended session holds. Tombstones keep what failCalls needs to know.
+func (s *machine) free(cause error) {
+	s.endRemote(cause)
+	s.voidOutgoing()
+	s.dropIncoming()
+	s.releaseWindows()
+	s.table.unregister(s)
+	s.reportFate()
+	s.timer.Stop()
+	s.updateState()
+}
+
+func (s *machine) wakeAll(cause error) {
+	s.failCalls(cause)
+	s.dropOutgoing()
+	s.endFlushes()
+	s.openRooms()
+	for in := s.oldest; in != nil; in = in.newer {
+		in.cancel(cause)
+	}
 }
 
 func (s *machine) reportEnd() { s.owner.Changed(s.ending) }

@@ -214,14 +214,11 @@ func (s *machine) salvageReplies() {
 	l.admitted = l.complete
 }
 
-func (s *machine) dropIncoming(cause error) {
+func (s *machine) dropIncoming() {
 	l := &s.in[requests]
 	for l.stopWaiting(); l.queue.Len() > 0; {
 		l.queue.PopLast().discard()
 	}
 	l.admitted, l.complete = l.queue.Last(), l.queue.Last()
-	for in := s.oldest; in != nil; in = in.newer {
-		in.cancel(cause)
-	}
 	s.spareIn = nil
 }

@@ -32,6 +32,8 @@ type rig struct {
 	epoch   uint64
 
 	handle   func(*core.Incoming)
+	onEnd    func()
+	greeting *core.Greeting
 	outcomes []error
 	endings  []core.Change
 }
@@ -63,12 +65,14 @@ func (r *rig) Complete(_ any, _ *core.Incoming, err error) { r.outcomes = append
 
 func (r *rig) Changed(c core.Change) {
 	if c.Kind == core.ChangeEnded {
-		r.endings = append(r.endings, c)
+		if r.endings = append(r.endings, c); r.onEnd != nil {
+			r.onEnd()
+		}
 	}
 }
 
 func (*rig) Place([]byte, int) *mempool.Buffer  { return nil }
-func (*rig) Greet(*core.Greeting)               {}
+func (r *rig) Greet(g *core.Greeting)           { r.greeting = g }
 func (*rig) RemoteError(text string) error      { return errors.New(text) }
 func (*rig) RejectError(f *wire.Farewell) error { return errors.New(f.Reason) }
 

@@ -185,6 +185,15 @@ func (s *machine) rewind(peer *wire.Position) error {
 	return nil
 }
 
+func (s *machine) voidOutgoing() {
+	for lane := range s.out {
+		l := &s.out[lane]
+		for seq := l.ring.First(); seq <= l.ring.Last(); seq++ {
+			l.void(*l.ring.At(seq))
+		}
+	}
+}
+
 func (s *machine) dropOutgoing() {
 	for lane := range s.out {
 		s.acknowledge(&s.out[lane], s.out[lane].ring.Last())

@@ -19,8 +19,9 @@ type timers struct {
 	busy   bool // since the last idle check
 	idleAt core.Time
 
-	chunks, chunksChecked uint64 // received, now and at the last grant check
-	grantCheckAt          core.Time
+	landings     uint32 // of the link, at the last grant check
+	excused      bool   // the peer has not had all the time since then
+	grantCheckAt core.Time
 }
 
 // touch notes activity.
@@ -93,15 +94,18 @@ func (s *machine) tick() {
 	s.steer()
 }
 
-// checkGrants takes back memory from a peer that was granted it and sends nothing.
+// checkGrants takes back memory from a peer that was granted it and sends nothing. Any
+// chunk on the link excuses it, since sessions take turns, and so does our own reader being busy.
 func (s *machine) checkGrants(now core.Time) {
-	switch s.grantCheckAt = 0; {
-	case s.in[requests].awaited+s.in[replies].awaited == 0:
-	case s.chunks == s.chunksChecked:
-		s.lose(s.conn, fmt.Errorf("%w: no granted data for %v", core.ErrPeerTimeout, s.cfg.GrantTimeout))
-	default:
-		s.chunksChecked, s.grantCheckAt = s.chunks, now+s.cfg.GrantTimeout
+	if s.grantCheckAt = 0; s.in[requests].awaited+s.in[replies].awaited == 0 {
+		return
 	}
+	landings, reading := s.conn.ch.Landings()
+	if landings == s.landings && !reading && !s.excused {
+		s.lose(s.conn, fmt.Errorf("%w: no granted data for %v", core.ErrPeerTimeout, s.cfg.GrantTimeout))
+		return
+	}
+	s.landings, s.excused, s.grantCheckAt = landings, reading, now+s.cfg.GrantTimeout
 }
 
 func (s *machine) watchGrants() {
@@ -109,8 +113,9 @@ func (s *machine) watchGrants() {
 	if s.in[requests].awaited+s.in[replies].awaited > 1 {
 		return
 	}
-	if s.chunks++; s.grantCheckAt == 0 {
-		s.chunksChecked, s.grantCheckAt = s.chunks, s.cfg.Host.Now()+s.cfg.GrantTimeout
+	if s.excused = s.grantCheckAt != 0; !s.excused {
+		s.landings, _ = s.conn.ch.Landings()
+		s.grantCheckAt = s.cfg.Host.Now() + s.cfg.GrantTimeout
 		s.schedule()
 	}
 }

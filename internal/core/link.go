@@ -99,6 +99,9 @@ type Channel interface {
 	Wake()
 	// Later asks for a call of Stream.Linger in a few milliseconds.
 	Later()
+	// Landings changes whenever part of a chunk arrives on the link. reading says that the
+	// link is inside Input, and so takes nothing in.
+	Landings() (count uint32, reading bool)
 	// Abandon revokes a grant once the peer can be sending nothing more on this channel.
 	// done, unless nil, then runs under any lock.
 	Abandon(t transport.Target, done func())

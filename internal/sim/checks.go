@@ -35,12 +35,12 @@ func (e *end) conclude(m *message, reply *core.Incoming, err error) {
 		w.require(m.finished && m.reply == nil && m.kind == wire.TypeCall, "%v gets an error that its handler did not give", m)
 	case errors.Is(err, core.ErrTooLarge) && m.size > usualSize:
 	default:
-		e.checkFailure(m.String(), m.ctx, err)
+		e.checkFailure(m.ctx, m.String(), err)
 	}
 }
 
 // checkFailure wants one outcome, and a cause that really happened.
-func (e *end) checkFailure(what string, ctx context.Context, err error) {
+func (e *end) checkFailure(ctx context.Context, what string, err error) {
 	w := e.w
 	w.require(errors.Is(err, core.ErrNotSent) != errors.Is(err, core.ErrOutcomeUnknown), "%s fails with no one outcome: %v", what, err)
 	switch {

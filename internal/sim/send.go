@@ -194,7 +194,7 @@ func (e *end) flush() {
 	e.s.Flush(waiter)
 	e.wait(ctx, waiter, func() {
 		if e.flushes--; waiter.Err != nil {
-			e.checkFailure("a flush", ctx, waiter.Err)
+			e.checkFailure(ctx, "a flush", waiter.Err)
 			return
 		}
 		w.Counts["flushes"]++
