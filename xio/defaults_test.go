@@ -1,7 +1,10 @@
 package xio_test
 
 import (
+	"context"
+	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -118,5 +121,43 @@ func TestUnusedLinkLingersTenSeconds(t *testing.T) {
 				t.Errorf("%d links, want %d", links, step.links)
 			}
 		}
+	})
+}
+
+func TestMessageThatNeverGetsThroughEndsItsSession(t *testing.T) {
+	inCluster(t, echoing, func(t *testing.T, c *cluster) {
+		c.SetFaults("client", "osd", xiotest.Faults{CutAfter: 20 << 10})
+		_, err := c.session.Call(t.Context(), xio.Message{Data: xio.Plain(make([]byte, 64<<10))})
+		wantText(t, err, "keeps failing at the same message")
+		wantEcho(t, dial(t, c.client, "tcp://osd:7000"), []byte("others are unharmed"))
+	})
+}
+
+// A directory resolves every name to its present target.
+type directory struct {
+	*xiotest.Host
+	target atomic.Value
+}
+
+func (d *directory) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if address == "service:7000" {
+		address = d.target.Load().(string)
+	}
+	return d.Host.DialContext(ctx, network, address)
+}
+
+func TestEachTryResolvesTheNameAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := xiotest.NewNetwork(1)
+		server, names := endpoint(t, xio.Config{Network: network.Host("osd")}), &directory{Host: network.Host("client")}
+		old, err := server.Listen(t.Context(), echoing, "tcp://:1")
+		must(t, err)
+		listen(t, server, echoing, "tcp://:2")
+		names.target.Store("osd:1")
+		s := dial(t, endpoint(t, xio.Config{Network: names}), "tcp://service:7000")
+		must(t, old.Close())
+		network.Cut("client", "osd")
+		time.AfterFunc(10*time.Second, func() { names.target.Store("osd:2") })
+		wantEcho(t, s, []byte("moved"))
 	})
 }

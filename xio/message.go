@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"unsafe"
 
 	"github.com/goxio/goxio/internal/core"
@@ -81,17 +82,33 @@ func within(part, whole []byte) bool {
 	return len(part) <= len(whole) && offset <= uintptr(len(whole)-len(part))
 }
 
-// gather returns m's segments with the plain ones copied into b.
-func (m *Message) gather(b *mempool.Buffer) []Segment {
-	data, room := make([]Segment, len(m.Data)), b.Bytes()
-	for i, s := range m.Data {
+// A gathered is a message's segments, with the plain ones copied into a buffer.
+type gathered struct {
+	data   []Segment
+	buffer *mempool.Buffer
+}
+
+var spareGathered = sync.Pool{New: func() any { return new(gathered) }}
+
+// gather takes over the reference to b.
+func (m *Message) gather(b *mempool.Buffer) *gathered {
+	g, room := spareGathered.Get().(*gathered), b.Bytes()
+	for _, s := range m.Data {
 		if s.Buffer == nil {
 			n := copy(room, s.Bytes)
 			s, room = Segment{Bytes: room[:n], Buffer: b}, room[n:]
 		}
-		data[i] = s
+		g.data = append(g.data, s)
 	}
-	return data
+	g.buffer = b
+	return g
+}
+
+func (g *gathered) release() {
+	g.buffer.Release()
+	clear(g.data)
+	g.data, g.buffer = g.data[:0], nil
+	spareGathered.Put(g)
 }
 
 // A view is the application's face of one recycled core.Incoming.
@@ -165,8 +182,9 @@ func (r *Request) Reply(m Message) error {
 	if err != nil {
 		b = mempool.Wrap(make([]byte, plain), nil) // bounded by Config.SendQueueBytes and MaxCalls
 	}
-	defer b.Release()
-	return r.in.Reply(m.Header, m.gather(b), false)
+	g := m.gather(b)
+	defer g.release()
+	return r.in.Reply(m.Header, g.data, false)
 }
 
 // Fail answers a call, or a message that wants a receipt, with a *RemoteError that has cause's text.

@@ -155,8 +155,9 @@ func (s *Session) submitCopy(ctx context.Context, m *Message, plain int, op core
 	if err != nil {
 		return core.NotSent(err)
 	}
-	defer b.Release()
-	return s.submit(ctx, &Message{Header: m.Header, Data: m.gather(b)}, op, wait)
+	g := m.gather(b)
+	defer g.release()
+	return s.submit(ctx, &Message{Header: m.Header, Data: g.data}, op, wait)
 }
 
 // awaitBuffer waits for the pool, but not beyond the end of the session.

@@ -91,10 +91,12 @@ func (s *Session) Close(ctx context.Context) error {
 }
 
 func (s *Session) awaitEnd(ctx context.Context) error {
-	var forced error
 	select {
 	case <-s.Done():
 	case <-ctx.Done():
+	}
+	var forced error
+	if s.Err() == nil {
 		forced = fmt.Errorf("%w before it had drained: %w", ErrClosed, core.ContextError(ctx))
 		s.core.Abort(forced)
 	}

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -256,6 +257,43 @@ func handlersMayBlockAndCallBack(r *rig) {
 		r.roundTrip(p.near, 0)
 	}
 	r.roundTrip(p.near, 20)
+}
+
+// The progress loop lends its role to lone callers and its goroutine to quick handlers. This
+// switches between all such modes. A lost wake-up hangs it, as no keepalive is near.
+func everyHandOverOfTheLoop(r *rig) {
+	const slow = 3
+	h := xio.Handler{Message: func(request *xio.Request) {
+		if request.Len() == slow {
+			time.Sleep(time.Duration(request.Seq()%8) * 300 * time.Microsecond)
+		}
+		echo(request)
+	}}
+	p := r.connect(plan{handler: h, dial: xio.DialConfig{Handler: h}})
+	sessions := []*xio.Session{p.near, p.far, p.client.dialWith(xio.DialConfig{Handler: h}, p.uri)}
+	random := rand.New(rand.NewPCG(3, 4))
+	for range soak(5000, r.count(200, 10)) {
+		s, other := sessions[random.IntN(3)], sessions[random.IntN(3)]
+		for range random.IntN(24) {
+			r.roundTrip(s, 0)
+		}
+		switch random.IntN(6) {
+		case 0:
+			r.roundTrip(other, slow)
+		case 1:
+			r.must(other.Send(r.ctx, stamped(0, random.IntN(slow+1))))
+		case 2:
+			outcome := r.call(other, stamped(0, slow))
+			r.roundTrip(s, 0)
+			r.must(receive(r, outcome))
+		case 3:
+			r.roundTrip(other, 2*small)
+		case 4:
+			r.must(other.Flush(r.ctx))
+		default:
+			time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
+		}
+	}
 }
 
 func throttleStopsSenders(r *rig) {

@@ -122,6 +122,29 @@ func cancelledLandingKeepsItsCanary(r *rig) {
 	}
 }
 
+// The converse: the peer still reads a request whose sender has moved on and reused what it can.
+func cancelledRequestIsNotOverwritten(r *rig) {
+	kept := newKeeper()
+	p := r.serve(kept.handle)
+	fromSession := func(n int) (*mempool.Buffer, error) { return p.near.Buffer(r.ctx, n) }
+	ctx, cancel := context.WithCancel(r.ctx)
+	m, b := r.pooled(1, large, fromSession)
+	outcome := background(func() error { _, err := p.near.Call(ctx, m); return err })
+	request := receive(r, kept)
+	defer request.Release()
+	cancel()
+	r.is(receive(r, outcome), xio.ErrOutcomeUnknown)
+	b.Release()
+	for _, next := range []func(){func() {}, p.client.cut, func() { p.near.Abort(nil) }} {
+		next()
+		for range 4 {
+			_, b = r.pooled(2, large, fromSession)
+			defer b.Release()
+		}
+		equal(r, "the request", r.verify(request.Message), 1)
+	}
+}
+
 func clientDiesAtEachBulkStage(r *rig) {
 	var handled atomic.Int64
 	p := r.serve(func(request *xio.Request) {

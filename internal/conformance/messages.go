@@ -239,6 +239,35 @@ func oversizedMessages(r *rig) {
 	equal(r, "reconnects", p.near.Snapshot().Reconnects, 0)
 }
 
+// The pool has served other sizes first, and must give up all their slabs.
+func largestMessageFitsThePool(r *rig) {
+	const limit = 4 << 20
+	book := &ledger{r: r}
+	h := book.handler()
+	h.AlignData = true
+	p := r.connect(plan{server: xio.Config{Pool: r.pool(limit)}, handler: h})
+	for id, size := range []int{small + 1, large, limit - 4096, small + 1} {
+		m := stamped(id, size)
+		m.Data = xio.Plain(m.Bytes()[:size-1], m.Bytes()[size-1:])
+		r.must(p.near.Send(r.ctx, m))
+	}
+	r.is(p.near.Send(r.ctx, stamped(0, limit)), xio.ErrTooLarge)
+	r.must(p.near.Flush(r.ctx))
+	equal(r, "handled", book.handled(), 4)
+}
+
+func smallCallPassesALargeMessage(r *rig) {
+	sizes := make(chan int, 2)
+	p := r.connect(plan{handler: xio.Handler{Inline: true, Message: func(request *xio.Request) { sizes <- request.Len() }}})
+	other := p.client.dial(p.uri)
+	p.client.stallAfterWriting.Store(chunk)
+	r.must(p.near.Send(r.ctx, xio.Message{Data: xio.Plain(noise()[:3*chunk], noise()[:3*chunk])}))
+	r.until("it is under way", p.client.stalled.Load)
+	r.must(other.Send(r.ctx, stamped(0, 10)))
+	p.client.heal()
+	equal(r, "the order of arrival", [2]int{receive(r, sizes), receive(r, sizes)}, [2]int{10, 6 * chunk})
+}
+
 func noAllocationPerMessage(r *rig) {
 	if race.Enabled || r.Allocates {
 		r.Skip("the race detector, or this transport's test double, allocates")
@@ -249,11 +278,12 @@ func noAllocationPerMessage(r *rig) {
 		op := xio.Op{OnReply: func(*xio.Reply, error) { <-slots }}
 		for _, size := range []int{64, 4096, 64 << 10} {
 			m, b := r.pooled(0, size, p.client.Pool().TryGet)
-			n := r.count(1000, 200)
+			n, plain := r.count(500, 200), stamped(0, size)
 			for name, send := range map[string]func() error{
-				"Send":  func() error { return p.near.Send(r.ctx, m) },
-				"Start": func() error { slots <- struct{}{}; return p.near.Start(r.ctx, m, op) },
-				"Call":  func() error { reply, err := p.near.Call(r.ctx, m); reply.Release(); return err },
+				"Send":                    func() error { return p.near.Send(r.ctx, m) },
+				"Call with a plain slice": func() error { reply, err := p.near.Call(r.ctx, plain); reply.Release(); return err },
+				"Start":                   func() error { slots <- struct{}{}; return p.near.Start(r.ctx, m, op) },
+				"Call":                    func() error { reply, err := p.near.Call(r.ctx, m); reply.Release(); return err },
 			} {
 				// Queues, windows and workers grow at first, so the best round counts.
 				best := float64(n)

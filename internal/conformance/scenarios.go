@@ -4,11 +4,11 @@ var scenarios = []func(*rig){
 	// messages.go
 	everySize, bothEndsSendInOrder, concurrentCallers, fragmentedStream, scatterGather, plainSlicesAreFreeOnReturn,
 	retainedMessagesStayValid, forwardingToAnotherPeer, receiverChoosesTheLanding, alignedData, oversizedMessages,
-	noAllocationPerMessage,
+	largestMessageFitsThePool, smallCallPassesALargeMessage, noAllocationPerMessage,
 	// calls.go
 	lateRepliesInAnyOrder, callsOverlapUpToTheLimit, oneWayMessagesRunAlone, handlersThatFail,
 	receiptsAndFlushWaitForTheHandler, fullQueuesPushBack, deadlinesReachTheHandler, cancellationReachesTheHandler,
-	deadlinesHoldOnABusyLink, handlersMayBlockAndCallBack, throttleStopsSenders,
+	deadlinesHoldOnABusyLink, handlersMayBlockAndCallBack, everyHandOverOfTheLoop, throttleStopsSenders,
 	// setup.go
 	privateDataAndFeatures, authenticators, impostorGetsNoPrivateData, rejectWithAReason, redirects, moveToAPortal,
 	portalsThatFail, cancelledDial, eventsComeInOrder,
@@ -28,9 +28,9 @@ var scenarios = []func(*rig){
 	oneStalledConsumerAmongMany, dialWithAnExhaustedPool, stallAtEveryStepOfSetup, stallInHello,
 	// field_crashes.go
 	sendCloseExit, peerKilledDuringFlush, peersDieMidSendWithATinyPool, staleHandlersMissTheNewSession,
-	cancelledLandingKeepsItsCanary, clientDiesAtEachBulkStage, killedClientsLeaveNothing,
-	cancelledCallsWithLargeReplies, faultAtEveryHandshakeStep, clientStartsFirstAndTheServerRestarts,
-	acceptRacesClose,
+	cancelledLandingKeepsItsCanary, cancelledRequestIsNotOverwritten, clientDiesAtEachBulkStage,
+	killedClientsLeaveNothing, cancelledCallsWithLargeReplies, faultAtEveryHandshakeStep,
+	clientStartsFirstAndTheServerRestarts, acceptRacesClose,
 	// bad_input.go
 	badGreetingToAListener, badGreetingToADialler, badFramesInASession, missingFeatures, addressInUse,
 	silentDiallersLockNobodyOut,
