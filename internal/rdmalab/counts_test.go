@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/xio"
 )
@@ -68,6 +70,35 @@ func TestGuestCounts(t *testing.T) {
 			t.Error("payloads were copied or registered")
 		}
 	})
+}
+
+func TestGuestHandlesDoNotAllocate(t *testing.T) {
+	lab := Guest(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	pool := newPool(t)
+	payload := must(pool.TryGet(64))
+	defer payload.Release()
+	pieces, buf := make([]transport.Piece, 2), make([]byte, 64)
+	revoked := make(chan struct{}, 1)
+	onRevoked := func() { revoked <- struct{}{} }
+	pass := func(from, to end, pieces ...transport.Piece) {
+		check(t, from.send(pieces...))
+		for must(to.Read(nil, buf)) == 0 {
+			check(t, to.WaitRead())
+		}
+	}
+	allocations := testing.AllocsPerRun(200, func() {
+		target, _ := b.Grant(payload, payload.Bytes())
+		pieces[0], pieces[1] = transport.Piece{Bytes: payload.Bytes(), Buffer: payload, Placed: true, Target: target}, transport.Piece{Bytes: buf}
+		pass(b, a, pieces[1:]...)
+		pass(a, b, pieces...)
+		if b.Revoke(target, onRevoked) {
+			<-revoked
+		}
+	})
+	if allocations != 0 {
+		t.Errorf("%v allocations for a grant, a WRITE, two packets and a revocation", allocations)
+	}
 }
 
 func remoteMemoryIsOneSided(t *testing.T, lab *Lab) {

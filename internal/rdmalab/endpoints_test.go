@@ -44,7 +44,9 @@ func TestConformance(t *testing.T) {
 func TestGuestConformance(t *testing.T) {
 	RequireGuest(t)
 	openDevices(t)
-	conformance.Run(t, conformance.Transport{Slowness: guestSlowness, Processes: true, Open: func(t *testing.T) conformance.Network {
+	// Under emulation every handler looks slow and is handed to a worker, which allocates.
+	// TestGuestHandlesDoNotAllocate covers the transport itself.
+	conformance.Run(t, conformance.Transport{Slowness: guestSlowness, Processes: true, Allocates: true, Open: func(t *testing.T) conformance.Network {
 		return conformance.Network{Listen: Guest(t).Addr(1).String}
 	}})
 }
@@ -60,7 +62,7 @@ func TestNamedAdapters(t *testing.T) {
 	if InGuest() {
 		slowness = guestSlowness
 	}
-	conformance.Run(t, conformance.Transport{Slowness: slowness, Processes: true, Open: func(t *testing.T) conformance.Network {
+	conformance.Run(t, conformance.Transport{Slowness: slowness, Processes: true, Allocates: InGuest(), Open: func(t *testing.T) conformance.Network {
 		checkLeaks(t)
 		return conformance.Network{
 			Listen: transport.Address{Scheme: transport.RDMA, Host: server}.String,

@@ -220,9 +220,7 @@ func TestPeerThatBreaksTheProtocolHurtsOnlyItself(t *testing.T) {
 			defer h.Close()
 			accepted := must(p.ln.Accept())
 			defer accepted.Close()
-			for range 2 {
-				_, _ = h.Write([]transport.Piece{{Bytes: []byte{1}}})
-			}
+			_, _ = h.Write([]transport.Piece{{Bytes: []byte{1}}})
 			wantError(t, newEnd(accepted).failure(), "broke the protocol", want)
 			check(t, exchange(a, b, 256<<10))
 		})

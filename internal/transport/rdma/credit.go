@@ -18,8 +18,8 @@ const (
 // in a control packet, which has one receive set aside and so needs no credit itself.
 //
 // A control packet may be sent only after the peer has flagged the last one as seen, which
-// it does on whatever it sends next. That cannot stall: the last one gave it a credit, and
-// it cannot use that up without sending the flag.
+// it does on whatever it sends next. That cannot stall: the last one left it with a credit,
+// which it cannot use without sending the flag.
 //
 // At all times window = outstanding + packets in the inbox + owed.
 type link struct {
@@ -46,12 +46,11 @@ func (h *handle) onPacket(s slot, length int) {
 	if err != nil {
 		h.violated(err)
 	}
+	h.open = h.open || h.accepted
 	if err != nil || length == headerSize {
 		h.receives.recycle(s)
 		return
 	}
-	// On iWARP the accepting side may send only now.
-	h.open = h.open || h.accepted
 	h.inbox.Push(packet{s, s.Bytes[headerSize:length]})
 	if head.flags&flagStarved != 0 {
 		h.grow()

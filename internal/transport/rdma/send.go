@@ -209,10 +209,14 @@ func (h *handle) pump() {
 	}
 	h.stageAccesses()
 	if h.needsControl() && !h.controlBusy {
-		h.controlSent, h.controlBusy = true, true
-		h.stagePacket(verbs.Segment{Bytes: h.own.Bytes[packetSize:], Key: h.own.Key}, send{control: true})
+		h.stageControl()
 	}
 	h.post()
+}
+
+func (h *handle) stageControl() {
+	h.controlSent, h.controlBusy = true, true
+	h.stagePacket(verbs.Segment{Bytes: h.own.Bytes[packetSize:], Key: h.own.Key}, send{control: true})
 }
 
 // onSent retires the request with the given low bits of its number, and all before it.

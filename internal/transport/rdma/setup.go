@@ -143,6 +143,8 @@ func (h *handle) onEstablished(data []byte) {
 	}
 	h.takeOffer(o)
 	h.open = true
+	h.stageControl() // the accepting side waits for a packet, as iWARP demands
+	h.post()
 	h.changed.wake()
 }
 
