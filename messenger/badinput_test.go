@@ -7,6 +7,7 @@ import (
 	"github.com/goxio/goxio/internal/testca"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger"
+	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/xio"
 )
@@ -118,5 +119,34 @@ func TestSecurePolicyTakesTheEncryptedAddress(t *testing.T) {
 		if got := l.start(entity.MDS(0), spec("mds.0", false)).connect(server).Snapshot().Transport; got != "tcp" {
 			t.Errorf("a session that may be plain runs on %s, not on the preferred address", got)
 		}
+	})
+}
+
+// This peer is written from the format in docs/messenger.md, on plain xio.
+func TestMalformedHeaderEndsOnlyThatSession(t *testing.T) {
+	inMemory(t, func(_ *testing.T, l *lab) {
+		server, client := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.Client(1), nodeSpec{})
+		good := client.connect(server)
+		hello := denc.Encode(func(e *denc.Encoder) {
+			e.Raw([]byte("msgr"))
+			e.Struct(1, 1, func() {
+				entity.Client(2).Encode(e)
+				e.Zeros(4*8 + 2 + 4) // features to addresses
+				e.U8(uint8(entity.TypeOSD))
+				e.U32(0)
+			})
+		})
+		header := func(start ...byte) []byte { return append(start, make([]byte, 24-len(start))...) }
+		for _, bad := range [][]byte{{1, 1}, header(2, 1), header(1, 9), header(1, 1, 3), header(1, 2), header(1, 4)} {
+			s, err := client.Endpoint().DialWith(l.ctx, xio.DialConfig{Data: hello}, server.Addrs().String())
+			l.must(err)
+			l.must(s.Send(l.ctx, xio.Message{Header: header(1, 1, 1), Data: xio.Plain(numbered(7, 0).Front)}))
+			l.must(s.Flush(l.ctx))
+			_, err = s.Call(l.ctx, xio.Message{Header: bad})
+			l.wantError(err, xio.ErrReset)
+			l.wantText(err, "protocol violation: messenger")
+		}
+		l.must(<-l.receipt(good, numbered(1, 0)))
+		server.wantReceived(7, 7, 7, 7, 7, 7, 1)
 	})
 }

@@ -130,11 +130,12 @@ func (d *dispatchQueue) unlocked(f func()) {
 	f()
 }
 
-// after runs f once all of b's messages are handled: here, or on the worker that handles the last.
-func (d *dispatchQueue) after(b *inbox, f func()) {
+// close takes no more messages into b, and runs f once all of them are handled: here, or on
+// the worker that handles the last.
+func (d *dispatchQueue) close(b *inbox, cause error, f func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	b.afterward = f
+	b.closed, b.afterward = cause, f
 	d.settle(b)
 }
 

@@ -97,7 +97,7 @@ func (w wireSide) Closed(cause error) {
 	news := !c.local && (c.everUp || !c.accepted)
 	c.mu.Unlock()
 	reportAll(verdicts)
-	m.dispatch.after(&c.inbox, func() {
+	m.dispatch.close(&c.inbox, cause, func() {
 		if reset := m.cfg.Dispatcher.Reset; reset != nil && news {
 			reset(c, cause)
 		}

@@ -31,9 +31,7 @@ type Messenger struct {
 	release    func() error
 	denials    atomic.Uint64
 
-	// Wires read these under any lock.
-	name  atomic.Pointer[entity.Name]
-	bound atomic.Pointer[entity.AddrVec]
+	bound atomic.Pointer[entity.AddrVec] // read under any lock
 
 	// mu guards the peer table and comes before every other lock.
 	mu       sync.Mutex
@@ -67,7 +65,6 @@ func New(cfg Config) (*Messenger, error) {
 		table:    make(map[peerKey]*Conn),
 		conns:    make(map[*Conn]struct{}),
 	}
-	m.name.Store(&cfg.Name)
 	m.bound.Store(new(entity.AddrVec))
 	m.release = sync.OnceValue(m.closeWires)
 	m.wires = map[entity.Kind]wire.Wire{
@@ -83,16 +80,12 @@ func New(cfg Config) (*Messenger, error) {
 
 // Name returns the messenger's name. An unnumbered client takes the global id of Config.Auth.
 func (m *Messenger) Name() entity.Name {
-	name := *m.name.Load()
+	name := m.cfg.Name
 	if name == entity.Client(entity.Unnumbered) && m.cfg.Auth != nil && m.cfg.Auth.GlobalID() != 0 {
 		name.Num = int64(m.cfg.Auth.GlobalID())
 	}
 	return name
 }
-
-// SetNumber changes the number in the messenger's name, as when a client learns its
-// global id. Sessions that are open keep the old one.
-func (m *Messenger) SetNumber(n int64) { m.name.Store(&entity.Name{Type: m.cfg.Name.Type, Num: n}) }
 
 // Addrs returns the addresses that peers are told: Config.Advertise, or else the bound
 // ones with their real ports.

@@ -216,6 +216,22 @@ func TestOnlyStandbyWaitsForSomethingToSend(t *testing.T) {
 	})
 }
 
+func TestPeersThatComeAndGoDoNotFillTheTable(t *testing.T) {
+	inMemory(t, func(t *testing.T, l *lab) {
+		server, steady := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.OSD(9), nodeSpec{})
+		steady.connect(server)
+		for i := range int64(3) {
+			visitor := l.start(entity.OSD(i+1), nodeSpec{})
+			visitor.connect(server)
+			l.must(visitor.Shutdown(l.ctx))
+		}
+		time.Sleep(2 * time.Minute)
+		if conns := server.Snapshot().Conns; len(conns) != 1 || !conns[0].Up || server.count("reset") != 3 {
+			t.Errorf("after %d resets the table has %+v, want only the peer that stayed", server.count("reset"), conns)
+		}
+	})
+}
+
 func TestSilentPeerEndsTheConnectionAfterTheResumeWindow(t *testing.T) {
 	inMemory(t, func(t *testing.T, l *lab) {
 		a, b := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.OSD(1), nodeSpec{})
@@ -230,6 +246,22 @@ func TestSilentPeerEndsTheConnectionAfterTheResumeWindow(t *testing.T) {
 		l.wantError(b.await("reset"), xio.ErrResumeExpired)
 		l.network.SetFaults("osd.0", "osd.1", xiotest.Faults{})
 		l.must(<-l.receipt(a.conn(b), numbered(2, 0)))
+	})
+}
+
+func TestCallsFailFastWhileReconnectingGoesOn(t *testing.T) {
+	inMemory(t, func(_ *testing.T, l *lab) {
+		server, client := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.Client(1), nodeSpec{endpoint: xio.Config{FailFastAfter: time.Second}})
+		c := client.connect(server)
+		l.faults(client, server, xiotest.Faults{Refuse: true})
+		l.cut(client, server)
+		time.Sleep(2 * time.Second)
+		_, err := c.Call(l.ctx, numbered(1, 0))
+		l.wantError(err, messenger.ErrNotSent, xio.ErrUnreachable)
+		client.send(server, 2, 2)
+		l.faults(client, server, xiotest.Faults{})
+		l.must(c.Flush(l.ctx))
+		server.wantReceived(2)
 	})
 }
 

@@ -89,6 +89,7 @@ func (s *session) offered(l *link, offer *xio.Offer) error {
 	l.session, l.cookie = s, s.cookie
 	l.confirming.Store(l.hello.confirm)
 	s.offers = append(s.offers, l)
+	stop(&s.expiry)
 
 	answer := s.wire.hello(s.policy, l.cookie)
 	answer.lossy, answer.confirm = l.peer.Lossy, l.hello.confirm

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/goxio/goxio/messenger/internal/wire"
 	"github.com/goxio/goxio/xio"
@@ -14,7 +13,10 @@ import (
 
 // The dialling end of a link. All of it runs as the session's tasks.
 
-var errNotEncrypted = errors.New("the policy demands an encrypted link, which only a tls:// address gives")
+var (
+	errNotEncrypted  = errors.New("the policy demands an encrypted link, which only a tls:// address gives")
+	errNeverReturned = fmt.Errorf("%w: the peer left, and there was nothing to send to it", wire.ErrResumeExpired)
+)
 
 func (s *session) canDial() bool { return !s.lossy && !s.policy.Server && len(s.peer.Addrs) > 0 }
 
@@ -23,28 +25,23 @@ func (s *session) canDial() bool { return !s.lossy && !s.policy.Server && len(s.
 // Only its dialler can resume an xio session. So when an accepted link is down we dial too:
 // a peer that still has the session declines, and one that has restarted takes the new one.
 func (s *session) reconsider() {
+	l, wanted := s.current.Load(), !s.policy.Standby || s.waiting.Load() > 0
+	if l == nil && !wanted && !s.dialled && s.dialling == nil && len(s.offers) == 0 {
+		s.after(&s.expiry, forgetAfter, func() { s.finish(errNeverReturned) })
+	} else {
+		stop(&s.expiry)
+	}
 	offered := slices.ContainsFunc(s.offers, func(l *link) bool { return !l.down })
 	if s.finished || s.closing || !s.canDial() || s.dialling != nil || s.redial != nil || offered {
 		return
 	}
-	l := s.current.Load()
-	if l == nil && (!s.policy.Standby || s.waiting.Load() > 0) || l != nil && l.down && !l.dialled {
+	if l == nil && wanted || l != nil && l.down && !l.dialled {
 		s.dial()
 	}
 }
 
 // pause holds off the next dial.
-func (s *session) pause() {
-	if s.finished || s.redial != nil {
-		return
-	}
-	s.redial = time.AfterFunc(s.backoff.Next(rand.Uint64()), func() {
-		s.post(func() {
-			s.redial = nil
-			s.reconsider()
-		})
-	})
-}
+func (s *session) pause() { s.after(&s.redial, s.backoff.Next(rand.Uint64()), s.reconsider) }
 
 func (s *session) dial() {
 	w := s.wire

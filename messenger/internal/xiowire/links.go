@@ -112,6 +112,9 @@ func (s *session) adopt(l *link) {
 	s.cookie, s.lossy = l.cookie, l.peer.Lossy
 	l.adopted.Store(true)
 	s.current.Store(l)
+	if s.ended() { // Abort came too early to find l, whose messages nobody would handle
+		l.xs.Abort(wire.ErrClosed)
+	}
 	s.trace("session adopted", l, zap.Bool("dialled", l.dialled))
 	s.conn.Up(l.peer)
 }
@@ -230,9 +233,8 @@ func (s *session) finish(cause error) {
 	}
 	s.finished = true
 	cause = s.end(cause)
-	if s.redial != nil {
-		s.redial.Stop()
-	}
+	stop(&s.redial)
+	stop(&s.expiry)
 	s.dropAllButCurrent(cause)
 	if l := s.current.Load(); l != nil {
 		s.retire(l, cause)

@@ -20,16 +20,21 @@ const (
 	maxRedial = 2 * time.Second
 )
 
+// forgetAfter is how long a session that a peer began stays in standby. Without an end,
+// peers that come and go would fill the peer table.
+const forgetAfter = time.Minute
+
 // A session implements wire.Session with one xio session at a time: its link. This file is
 // the side that senders use; links.go chooses the links.
 //
 // Whatever changes links runs as a task: one at a time, in order, with no lock held, and
 // so free to call the messenger. Senders need only the atomics. mu is a leaf lock.
 type session struct {
-	wire   *Wire
-	conn   wire.Conn
-	policy wire.Policy
-	peer   wire.Peer // as dialled or admitted
+	wire    *Wire
+	conn    wire.Conn
+	policy  wire.Policy
+	peer    wire.Peer // as dialled or admitted
+	dialled bool
 
 	current    atomic.Pointer[link] // the adopted link, until its losses are counted
 	open       atomic.Pointer[link] // the same, while it takes messages
@@ -48,7 +53,7 @@ type session struct {
 	cookie                   uint64
 	dialling                 *link
 	offers                   []*link // accepted from the peer, and not adopted yet
-	redial                   *time.Timer
+	redial, expiry           *time.Timer
 	backoff                  backoff.Backoff
 }
 
@@ -77,6 +82,30 @@ func (s *session) postAndWait(task func()) {
 		task()
 	})
 	<-done
+}
+
+// after sets a timer whose task runs unless stop comes first.
+func (s *session) after(timer **time.Timer, d time.Duration, task func()) {
+	if *timer != nil || s.finished {
+		return
+	}
+	var set *time.Timer
+	set = time.AfterFunc(d, func() {
+		s.post(func() {
+			if *timer == set {
+				*timer = nil
+				task()
+			}
+		})
+	})
+	*timer = set
+}
+
+func stop(timer **time.Timer) {
+	if *timer != nil {
+		(*timer).Stop()
+		*timer = nil
+	}
 }
 
 func (s *session) runTasks() {

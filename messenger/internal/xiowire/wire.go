@@ -75,7 +75,7 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 // Dial implements wire.Wire.
 func (w *Wire) Dial(peer wire.Peer, policy wire.Policy, c wire.Conn) wire.Session {
 	s := w.newSession(peer, policy, c)
-	s.lossy = policy.Lossy
+	s.dialled, s.lossy = true, policy.Lossy
 	s.post(s.dial)
 	return s
 }
