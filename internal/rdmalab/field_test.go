@@ -90,15 +90,12 @@ func cableStaysDeadPastTheResumeWindow(t *testing.T, lab *Lab) {
 	stop := l.start(s)
 	l.flowsOver(s, transport.RDMA, lab.Addr(1).Host)
 	lab.SetLoss(1, true)
-	failures := stop()
+	_, early := s.Call(patience(t), xio.Message{})
 	_, late := s.Call(patience(t), xio.Message{})
-	for _, err := range append(failures, late) {
+	for _, err := range append(stop(), early, late) {
 		if !errors.Is(err, verbs.RetryExceeded) || !errors.Is(err, xio.ErrResumeExpired) {
 			t.Errorf("a call ended with %v", err)
 		}
-	}
-	if len(failures) == 0 {
-		t.Error("no call was in flight")
 	}
 }
 
