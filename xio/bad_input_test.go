@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -46,10 +45,8 @@ func TestSystemErrorsMatch(t *testing.T) {
 	wantCauses(t, err, syscall.ECONNREFUSED, syscall.ENOENT)
 }
 
-func TestBinaryWithoutRDMA(t *testing.T) {
-	if verbs.Built {
-		t.Skip("this binary has RDMA")
-	}
+func TestBinaryOrHostWithoutRDMA(t *testing.T) {
+	reason := withoutRDMA(t)
 	const fabric = "rdma://127.0.0.1:7000"
 	e := endpoint(t, xio.Config{})
 	_, dialErr := e.Dial(t.Context(), fabric)
@@ -57,6 +54,7 @@ func TestBinaryWithoutRDMA(t *testing.T) {
 	for _, err := range []error{dialErr, listenErr} {
 		wantCauses(t, err, xio.ErrRDMAUnavailable)
 		wantText(t, err, fabric)
+		wantText(t, err, reason)
 	}
 	wantEcho(t, dial(t, e, fabric, listen(t, e, echoing, loopback)[0]), []byte("over the other path"))
 

@@ -100,8 +100,8 @@ func TestBlockedHandlerIsNoLinkFault(t *testing.T) {
 
 func TestSlowLinkIsNoLinkFault(t *testing.T) {
 	inCluster(t, echoing, func(t *testing.T, c *cluster) {
-		// 20 KiB a second: each chunk takes longer than PeerTimeout.
-		c.SetFaults("client", "osd", xiotest.Faults{Delay: time.Second, Buffer: 20 << 10})
+		// 4 KiB a second: each chunk takes longer than any timeout.
+		c.SetFaults("client", "osd", xiotest.Faults{Delay: time.Second, Buffer: 4 << 10})
 		wantEcho(t, c.session, make([]byte, 600<<10))
 		if len(c.events) > 0 {
 			t.Errorf("got event %+v", <-c.events)

@@ -13,6 +13,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -88,6 +89,17 @@ func sharedMemory(t *testing.T) string {
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	return "shm://" + dir + "/socket"
+}
+
+// withoutRDMA returns what the error of an rdma:// address must say here.
+func withoutRDMA(t *testing.T) string {
+	if !verbs.Built {
+		return map[bool]string{true: "built without RDMA", false: "needs Linux"}[runtime.GOOS == "linux"]
+	}
+	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) > 0 {
+		t.Skip("this host has RDMA devices")
+	}
+	return "device"
 }
 
 // A transcript collects what is written to it, from any goroutine.

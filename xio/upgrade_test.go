@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -42,9 +41,7 @@ func TestUpgradeToSharedMemory(t *testing.T) {
 }
 
 func TestUpgradeSaysWhyItPassedOver(t *testing.T) {
-	if verbs.Built {
-		t.Skip("this binary might really dial RDMA")
-	}
+	withoutRDMA(t)
 	const fabric = "rdma://127.0.0.1:1"
 	var log transcript
 	server := endpoint(t, xio.Config{})

@@ -144,6 +144,7 @@ func resumeWindowExpires(r *rig) {
 	r.is(p.near.Close(r.ctx), xio.ErrOutcomeUnknown, errCut)
 	receive(r, request.Context().Done())
 	r.is(context.Cause(request.Context()), xio.ErrResumeExpired)
+	r.is(p.far.Err(), xio.ErrResumeExpired)
 }
 
 func forgottenSessionIsReset(r *rig) {

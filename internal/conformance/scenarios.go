@@ -31,6 +31,8 @@ var scenarios = []func(*rig){
 	cancelledLandingKeepsItsCanary, cancelledRequestIsNotOverwritten, clientDiesAtEachBulkStage,
 	killedClientsLeaveNothing, cancelledCallsWithLargeReplies, faultAtEveryHandshakeStep,
 	clientStartsFirstAndTheServerRestarts, acceptRacesClose,
+	// chaos.go
+	outcomesAreTrueUnderChaos,
 	// bad_input.go
 	badGreetingToAListener, badGreetingToADialler, badFramesInASession, missingFeatures, addressInUse,
 	silentDiallersLockNobodyOut,

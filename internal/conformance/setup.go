@@ -94,7 +94,7 @@ func impostorGetsNoPrivateData(r *rig) {
 	})
 	_, err := r.node(xio.Config{}).DialWith(r.ctx, xio.DialConfig{Authenticate: converse("admin", "sesame"), Data: []byte("private")}, uri)
 	r.says(err, "wrong secret")
-	equal(r, "the impostor's exchange failed", receive(r, ended) != nil, true)
+	r.is(receive(r, ended), xio.ErrReset)
 }
 
 func rejectWithAReason(r *rig) {
