@@ -56,7 +56,7 @@ func New(cfg Config) (*Messenger, error) {
 			return nil, fmt.Errorf("messenger: %w", err)
 		}
 	}
-	log = log.With(trace.ID("endpoint", endpoint.ID()), zap.Stringer("messenger", cfg.Name))
+	log = log.Under(trace.Of(endpoint)).With(trace.ID("endpoint", endpoint.ID()), zap.Stringer("messenger", cfg.Name))
 	m := &Messenger{
 		cfg: cfg, endpoint: endpoint, log: log,
 		policies: newPolicies(log),
