@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -44,7 +45,7 @@ func New(logger *zap.Logger) (*Log, error) {
 	silent := false
 	if logger == nil {
 		name := os.Getenv(EnvVar)
-		level, err := ParseLevel(name)
+		level, err := ParseLevel(cmp.Or(name, "info"))
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", EnvVar, err)
 		}
@@ -112,6 +113,9 @@ func (l *Log) write(level zapcore.Level, event string, own []zap.Field) {
 		return
 	}
 	fields := append(l.appendIDs(make([]zap.Field, 0, 8+len(own))), own...)
+	for i, f := range fields {
+		fields[i] = defuse(f)
+	}
 	if level > Level {
 		l.sink.history.add(level, event, l.peerAddress(), fields)
 	}

@@ -8,8 +8,13 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// ShortID is how many digits of an id are enough to name it.
-const ShortID = 8
+const shortID = 8
+
+// Short returns as much of an id as names it. Those of msgr2 sessions have only the low half.
+func Short(id string) string {
+	id = strings.TrimPrefix(id, "00000000")
+	return id[:min(len(id), shortID)]
+}
 
 // An override replaces the logger's own level, for some peers or for all.
 type override struct {
@@ -69,7 +74,7 @@ func (o *override) covers(l *Log) bool {
 }
 
 // Matches reports whether peer, as an operator types it, stands for one of names. It may be
-// the whole name, the HOST or HOST:PORT of an address, or the first ShortID digits of an id.
+// the whole name, the HOST or HOST:PORT of an address, or the Short form of an id.
 func Matches(peer string, names ...string) bool {
 	return slices.ContainsFunc(names, func(name string) bool {
 		if _, rest, isURI := strings.Cut(name, "://"); isURI && name != peer {
@@ -77,6 +82,6 @@ func Matches(peer string, names ...string) bool {
 		}
 		host, _, _ := net.SplitHostPort(name)
 		isID := len(name) == 16 && strings.Trim(name, "0123456789abcdef") == ""
-		return peer != "" && (peer == name || peer == host || isID && len(peer) >= ShortID && strings.HasPrefix(name, peer))
+		return peer != "" && (peer == name || peer == host || isID && peer == Short(name))
 	})
 }

@@ -28,7 +28,7 @@ func ParseLevel(name string) (zapcore.Level, error) {
 		return Level, nil
 	}
 	level, err := zapcore.ParseLevel(name)
-	if err != nil {
+	if err != nil || name == "" { // which zap takes for info
 		return 0, fmt.Errorf("unknown log level %q: use trace, debug, info, warn or error", name)
 	}
 	return level, nil
