@@ -57,10 +57,11 @@ type Lane struct {
 	QueuedBytes                  int64 // kept until acknowledged
 	Credit                       int64 // left in the peer's window
 
-	// The highest numbers that arrived whole, and that were handed on.
-	Received, Started uint64
-	Window, Held      int64 // this end's window, and what unreleased messages take of it
-	LargeHeld         int64 // unreleased large payloads that no throttle counts
+	// The highest numbers whose heads arrived, that arrived whole, and that were handed on.
+	Arrived, Received, Started uint64
+
+	Window, Held int64 // this end's window, and what unreleased messages take of it
+	LargeHeld    int64 // unreleased large payloads that no throttle counts
 
 	Oldest Ages
 }
@@ -116,7 +117,7 @@ func (s *machine) lane(lane int, now core.Time) Lane {
 	return Lane{
 		Numbered: out.ring.Last(), Sent: out.highest, Acknowledged: min(out.ring.First()-1, out.highest),
 		QueuedBytes: out.bytes, Credit: max(out.limit-out.spent, 0),
-		Received: in.complete, Started: in.queue.First() - 1, Window: in.window, Held: in.held, LargeHeld: in.large.Bytes,
+		Arrived: in.queue.Last(), Received: in.complete, Started: in.queue.First() - 1, Window: in.window, Held: in.held, LargeHeld: in.large.Bytes,
 		Oldest: s.laneAges(lane, now),
 	}
 }
@@ -153,6 +154,10 @@ func (s *machine) waitingFor(seen *Snapshot) string {
 	switch {
 	case s.ended != nil:
 		return ""
+	case s.state == Setup && s.dial == nil && s.joining != nil && s.joining.setupDone:
+		return "the application to accept it"
+	case s.state == Setup:
+		return "authentication or setup"
 	case s.conn == nil && s.lastCause != nil:
 		return "a link: " + s.lastCause.Error()
 	case s.conn == nil:
