@@ -1,6 +1,8 @@
 package nexus
 
 import (
+	"time"
+
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/wire"
 )
@@ -14,6 +16,7 @@ const (
 type echo struct {
 	askedAt   core.Time // 0 unless an echo is awaited
 	beatsLeft int
+	listener  chan<- time.Duration
 }
 
 // askEcho returns flagAsk if this beat should be timed.
@@ -34,5 +37,25 @@ func (n *nexus) receiveBeat(f wire.Frame) {
 		n.send(0, wire.TypeBeat, flagEcho, nil)
 	case f.Has(flagEcho) && n.echo.askedAt != 0:
 		n.roundTrip, n.echo.askedAt = n.cfg.Host.Now()-n.echo.askedAt, 0
+		if n.echo.listener != nil {
+			n.echo.listener <- n.roundTrip
+			n.echo.listener = nil
+		}
 	}
+}
+
+// Echo implements core.Echoer.
+func (c *cache) Echo(link uint64) <-chan time.Duration {
+	took := make(chan time.Duration, 1)
+	for _, n := range c.list() {
+		n.mu.Lock()
+		if n.info.ID == link && n.state == Up {
+			if n.echo.listener = took; n.echo.askedAt == 0 {
+				n.echo.askedAt = n.cfg.Host.Now()
+				n.send(0, wire.TypeBeat, flagAsk, nil)
+			}
+		}
+		n.mu.Unlock()
+	}
+	return took
 }

@@ -1,4 +1,4 @@
-// Command xioctl inspects goxio programs and Ceph clusters.
+// Command xioctl inspects goxio programs and Ceph clusters. docs/debugging.md describes it.
 package main
 
 import (
@@ -14,7 +14,13 @@ import (
 )
 
 type commands struct {
-	Ceph cephCommand `cmd:"" help:"Send a command to a Ceph monitor and print the JSON reply."`
+	Status  statusCommand  `cmd:"" help:"Show what a process's connections are doing, and what they wait for."`
+	Events  eventsCommand  `cmd:"" help:"Show a process's recent events, which it keeps even with logging off."`
+	Log     logCommand     `cmd:"" help:"Change the log level of a running process, for all peers or for one."`
+	Ping    pingCommand    `cmd:"" help:"Time round trips to a listener, or name the step that fails."`
+	Doctor  doctorCommand  `cmd:"" help:"Check this machine for RDMA, and say how to mend what is missing."`
+	Diagram diagramCommand `cmd:"" help:"Merge trace logs into a sequence diagram."`
+	Ceph    cephCommand    `cmd:"" help:"Send a command to a Ceph monitor and print the JSON reply."`
 }
 
 // A console is where a subcommand reads and writes.
@@ -43,7 +49,7 @@ func run(ctx context.Context, args []string, con console) int {
 	} else if err = call.Run(); err == nil {
 		return 0
 	}
-	fmt.Fprintln(con.err, "xioctl:", err)
+	say(con.err, "xioctl: %v", err)
 	if errors.As(err, new(usageError)) {
 		return 2
 	}

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/goxio/goxio/internal/rdmalab"
+	"github.com/goxio/goxio/xio"
+)
+
+func TestDoctorAndPingInGuest(t *testing.T) {
+	lab := rdmalab.Guest(t)
+	doctor := func() string {
+		status, text := xioctl(t, "doctor")
+		return fmt.Sprintf("%sstatus %d", text, status)
+	}
+	await(t, doctor, `ok +rxe\d/1 +ACTIVE, Ethernet, .* on \w+`, `ok +rdma-core`, `status 0`)
+	addr := lab.Addr(0)
+	uri := newNode(t, xio.Config{}).serve(echo, loopback, addr.String())
+	expect(t, ping(t, uri), `path +rdma://.*the best that the peer offered`, `3 round trips`, `status 0`)
+
+	// The server offers a port on which nothing listens.
+	addr.Port = 9
+	cfg := xio.ListenConfig{Accept: func(_ context.Context, o *xio.Offer) error {
+		o.Portals = append(o.Portals, addr.String())
+		return nil
+	}}
+	uri = must(newNode(t, xio.Config{}).ListenWith(t.Context(), cfg, loopback)).Addrs()[0]
+	expect(t, ping(t, uri), `upgrade +failed: rdma://.*refused`, `path +tcp://`, `status 0`)
+
+	lab.SetPort(2, false)
+	await(t, doctor, `warn +rxe\d/1 +DOWN.*\n +remedy: .*ip link set \w+ up`)
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/inspect"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/xio"
+)
+
+type pingCommand struct {
+	URI           string        `arg:"" help:"A tcp://, tls://, shm:// or rdma:// address of an xio listener."`
+	Count         int           `short:"c" default:"5" help:"How many round trips to make."`
+	Interval      time.Duration `default:"200ms" help:"The pause between them."`
+	Timeout       time.Duration `default:"5s" help:"How long each step may take."`
+	NoUpgrade     bool          `help:"Stay on the given address, even if the peer offers a faster one."`
+	CA            string        `placeholder:"FILE" help:"For tls://, the authorities to trust, as PEM (default: the system's)."`
+	Cert          string        `placeholder:"FILE" and:"identity" help:"For tls://, our certificate, as PEM."`
+	Key           string        `placeholder:"FILE" and:"identity" help:"Its private key, as PEM."`
+	TrustedFabric bool          `help:"Let a tls:// session move to RDMA or shared memory."`
+}
+
+func (c *pingCommand) Run(ctx context.Context, con console) error {
+	addr, err := transport.ParseAddress(c.URI)
+	if err != nil {
+		return usageError{err}
+	}
+	if c.Count <= 0 || c.Timeout <= 0 {
+		return usageError{errors.New("--count and --timeout must be positive")}
+	}
+	steps := newSteps(con.out, addr.Scheme)
+	cfg := xio.Config{Logger: zap.New(steps), HandshakeTimeout: c.Timeout, CloseTimeout: c.Timeout}
+	if addr.Scheme == transport.TLS {
+		if cfg.TLS, err = c.certificates(); err != nil {
+			return err
+		}
+		cfg.Network = &dialWatcher{steps: steps}
+	}
+	endpoint, err := xio.New(cfg)
+	if err != nil {
+		return err
+	}
+	defer endpoint.Close()
+	session, err := endpoint.DialWith(ctx, xio.DialConfig{NoUpgrade: c.NoUpgrade, TrustedFabric: c.TrustedFabric}, c.URI)
+	if errors.Is(err, xio.ErrBadAddress) {
+		return usageError{err}
+	} else if err != nil {
+		return steps.blame(err, addr)
+	}
+	state := session.Snapshot()
+	for _, p := range state.Paths {
+		if p.InUse {
+			say(con.out, "%-14s %s (%s)", "path", p.URI, state.PathReason)
+		} else if p.Err != nil && p.Failures > 0 {
+			say(con.out, "%-14s failed: %v", "upgrade", p.Err)
+		} else if p.Err != nil {
+			say(con.out, "%-14s passed over: %s: %v", "upgrade", p.URI, p.Err)
+		}
+	}
+	if err := c.roundTrips(ctx, con, session); err != nil {
+		return err
+	}
+	return session.Close(context.WithoutCancel(ctx))
+}
+
+// roundTrips times echoes of the link, which no handler of the peer's sees.
+func (c *pingCommand) roundTrips(ctx context.Context, con console, session *xio.Session) error {
+	var times []time.Duration
+	for len(times) < c.Count && ctx.Err() == nil {
+		select {
+		case took := <-core.Echo(session):
+			times = append(times, took)
+			say(con.out, "%-14s %s", fmt.Sprint("round trip ", len(times)), inspect.Span(took))
+		case <-time.After(c.Timeout):
+			cause := fmt.Errorf("no answer within %v", c.Timeout)
+			if fault := session.Snapshot().LastError; fault != nil {
+				cause = fault
+			}
+			return fmt.Errorf("round trip %d failed: %w", len(times)+1, cause)
+		case <-ctx.Done():
+		}
+		if len(times) < c.Count {
+			select {
+			case <-time.After(c.Interval):
+			case <-ctx.Done():
+			}
+		}
+	}
+	if slices.Sort(times); len(times) > 0 {
+		say(con.out, "%d round trips: least %s, median %s, most %s",
+			len(times), inspect.Span(times[0]), inspect.Span(times[len(times)/2]), inspect.Span(times[len(times)-1]))
+	}
+	return nil
+}
+
+func (c *pingCommand) certificates() (*tls.Config, error) {
+	cfg := new(tls.Config)
+	if c.CA != "" {
+		pem, err := os.ReadFile(c.CA)
+		if err != nil {
+			return nil, fmt.Errorf("--ca: %w", err)
+		}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--ca: %s holds no PEM certificate", c.CA)
+		}
+	}
+	if c.Cert != "" {
+		own, err := tls.LoadX509KeyPair(c.Cert, c.Key)
+		if err != nil {
+			return nil, fmt.Errorf("--cert and --key: %w", err)
+		}
+		cfg.Certificates = []tls.Certificate{own}
+	}
+	return cfg, nil
+}

@@ -1,0 +1,12 @@
+package core
+
+import "time"
+
+// An Echoer is a Links that can time a round trip on demand.
+type Echoer interface {
+	// Echo never answers if the link is down or fails, or if Echo is called for it again meanwhile.
+	Echo(link uint64) <-chan time.Duration
+}
+
+// Echo is Echoer.Echo for the link of an *xio.Session. Package xio sets it.
+var Echo func(session any) <-chan time.Duration
