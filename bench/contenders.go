@@ -61,7 +61,7 @@ func oneCore(transport, workload string, flags ...string) contender {
 
 func runArgs(l *lab, transport, workload string, flags []string) []string {
 	w := rig.Workloads[workload]
-	return append([]string{"run", transport, "--json", "--duration", l.duration.String(), "--warmup", rig.Warmup.String(),
+	return append([]string{"run", transport, "--json", "--metrics=" + strconv.FormatBool(l.metrics), "--duration", l.duration.String(), "--warmup", rig.Warmup.String(),
 		"--size", strconv.Itoa(w.Request), "--reply-size", strconv.Itoa(w.Reply), "--depth", strconv.Itoa(w.Depth)}, flags...)
 }
 

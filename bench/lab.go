@@ -25,6 +25,7 @@ const root = ".."
 // A lab builds the measuring programs from the present source, and runs them.
 type lab struct {
 	duration time.Duration
+	metrics  bool // xio-bench collects them
 	dir      string
 	cpus     []string // those that this process may use
 }

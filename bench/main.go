@@ -2,7 +2,7 @@
 // The programs of one workload take turns, round after round, because a machine's speed
 // drifts; each row is the median of the rounds' ratios. docs/performance.md has the method.
 //
-//	go run . [-rows REGEXP] [-rounds N] [-duration D] [-write]
+//	go run . [-rows REGEXP] [-rounds N] [-duration D] [-metrics] [-write]
 //
 // It exits with 1 if a measurement failed, and with 2 for a wrong call. A target that is
 // missed is reported, and is no failure.
@@ -27,6 +27,7 @@ type options struct {
 	rounds   int
 	duration time.Duration
 	list     bool
+	metrics  bool
 	write    bool
 	docs     string
 }
@@ -48,6 +49,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	flags.IntVar(&o.rounds, "rounds", 5, "turns that each program takes")
 	flags.DurationVar(&o.duration, "duration", 600*time.Millisecond, "the length of a turn")
 	flags.BoolVar(&o.list, "list", false, "print the rows' names and measure nothing")
+	flags.BoolVar(&o.metrics, "metrics", false, "have every run of xio-bench collect the Prometheus metrics")
 	flags.BoolVar(&o.write, "write", false, "rewrite the figures and plots of performance.md")
 	flags.StringVar(&o.docs, "docs", "../docs", "the `directory` of performance.md")
 	if flags.Parse(args) != nil {
@@ -62,8 +64,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		wrong = "-rounds and -duration must be positive"
 	case len(rows) == 0:
 		wrong = "no row matches; -list prints their names"
-	case o.write && o.rows != nil:
-		wrong = "-write needs every row, from one run"
+	case o.write && (o.rows != nil || o.metrics):
+		wrong = "-write needs every row from one run, without -metrics"
 	}
 	if wrong != "" {
 		fmt.Fprintln(stderr, "bench:", wrong)
@@ -88,6 +90,7 @@ func (o options) run(ctx context.Context, rows []row, stdout, stderr io.Writer) 
 		return err
 	}
 	defer l.close()
+	l.metrics = o.metrics
 	results := takeTurns(ctx, l, contendersOf(rows), o.rounds, stderr)
 	if err := printResults(stdout, rows, results); err != nil {
 		return err

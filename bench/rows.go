@@ -56,6 +56,7 @@ func allRows() []row {
 		newRow("rdma-requests", "RDMA, 64 B, depth 64, `--poll 0`", workRequests, rdmaSmall, under(0.1)),
 		newRow("rdma-copies", "RDMA, 1 MiB, depth 8", copiedShare, rdmaLarge, atMost(0)),
 		newRow("rdma-registrations", "RDMA, 1 MiB, depth 8", registrations, rdmaLarge, atMost(0)),
+		newRow("metrics", "shm, 64 B, depth 64, `--metrics`", rate, goxio("shm", "b", "--metrics"), target{}, goxio("shm", "b")),
 		newRow("tls-latency", "TLS, 64 B, depth 1", p50, goxio("tls", "a"), target{}, goxio("tcp", "a")),
 		newRow("tls-rate", "TLS, 64 B, depth 64", rate, goxio("tls", "b"), target{}, goxio("tcp", "b")),
 		newRow("tls-bulk", "TLS, 1 MiB, depth 8", bandwidth, goxio("tls", "d"), target{}, goxio("tcp", "d")),

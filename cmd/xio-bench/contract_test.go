@@ -226,6 +226,21 @@ func TestInterruptSparesTheOwnServer(t *testing.T) {
 	}
 }
 
+func TestAdminSocketFollowsTheMode(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "admin")
+	server := startProcess(t, "serve tcp://127.0.0.1:0 --metrics --admin "+path)
+	expectClean(t, "run --count 5 --api messenger --metrics "+server.listening(t), "tcp", 5)
+	eventually(t, "the socket answers", func() bool {
+		conn, err := net.Dial("unix", path)
+		return err == nil && conn.Close() == nil
+	})
+	server.interrupt(t).expect(t, 0, "")
+	if _, err := os.Stat(path); !os.IsNotExist(err) {
+		t.Errorf("the socket is left: %v", err)
+	}
+	invoke(t.Context(), "serve tcp://127.0.0.1:0 --admin "+filepath.Join(path, "below")).expect(t, exitFailed, path)
+}
+
 func TestCPUProfiles(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "cpu")
 	expectClean(t, "run tcp --count 10 --cpu-profile "+path, "tcp", 10)

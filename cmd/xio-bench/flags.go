@@ -77,6 +77,7 @@ func (s *sweep) UnmarshalText(text []byte) error {
 type diagnostics struct {
 	LogLevel   string `placeholder:"LEVEL" help:"Log to stderr from this level up: trace, debug, info, warn or error."`
 	CPUProfile string `name:"cpu-profile" placeholder:"FILE" help:"Write a CPU profile. An own server writes FILE.server."`
+	Metrics    bool   `help:"Collect the Prometheus metrics twice a second, to show their cost. An own server does too."`
 }
 
 // logger returns nil, which leaves the choice to the library, unless a level was given.

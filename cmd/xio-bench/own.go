@@ -54,6 +54,9 @@ func startOwnServer(transport string, e experiment, stderr io.Writer) (_ *ownSer
 	if e.CPUProfile != "" {
 		s.cmd.Args = append(s.cmd.Args, "--cpu-profile="+e.CPUProfile+".server")
 	}
+	if e.Metrics {
+		s.cmd.Args = append(s.cmd.Args, "--metrics")
+	}
 	if s.Cert != "" {
 		s.cmd.Args = append(s.cmd.Args, "--cert="+s.Cert, "--key="+s.Key, "--ca="+s.CA)
 	}

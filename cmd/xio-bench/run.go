@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/observe/metrics"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -168,6 +169,10 @@ func (e experiment) run(ctx context.Context, con console, emit func(*result) err
 		return err
 	}
 	defer endpoint.Close()
+	if e.Metrics {
+		stop := scrape(metrics.Config{Endpoints: []*xio.Endpoint{endpoint}})
+		defer func() { err = errors.Join(err, stop()) }()
+	}
 	progress := newProgressLine(con.err)
 	for _, point := range e.points {
 		var repeats []*result

@@ -7,12 +7,16 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/messenger"
+	"github.com/goxio/goxio/observe/admin"
+	"github.com/goxio/goxio/observe/metrics"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -20,7 +24,8 @@ import (
 const closeGrace = 2 * time.Second
 
 type serveCommand struct {
-	URIs []string `arg:"" name:"uri" help:"Where to listen: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH, rdma://HOST:PORT or v2:HOST:PORT."`
+	URIs  []string `arg:"" name:"uri" help:"Where to listen: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH, rdma://HOST:PORT or v2:HOST:PORT."`
+	Admin string   `placeholder:"PATH" help:"Open an admin socket for xioctl."`
 	limits
 	credentials
 	diagnostics
@@ -53,7 +58,7 @@ func (c *serveCommand) Run(ctx context.Context, con console) error {
 	}
 	defer pool.Close()
 	s := newServer(log, pool, c.limits)
-	s.TLS = secure
+	s.TLS, s.admin, s.metrics = secure, c.Admin, c.Metrics
 
 	if c.Owned != "" {
 		if err := json.Unmarshal([]byte(c.Owned), &s.mode); err != nil {
@@ -77,6 +82,8 @@ const listeningOn = "listening on "
 type server struct {
 	environment
 	limits  limits
+	admin   string // the path of the admin socket, if any
+	metrics bool
 	restart chan struct{} // signals that mode has changed
 
 	mu         sync.Mutex
@@ -99,15 +106,15 @@ func (s *server) serve(ctx context.Context, uris []string, announce func(uri str
 		s.restarting = false
 		s.mu.Unlock()
 
-		bound, stop, err := s.listen(ctx, m, uris)
-		if err != nil {
+		l := &listening{mode: m}
+		if err := s.listen(ctx, l, uris); err != nil {
 			if ctx.Err() != nil {
-				break
+				err = nil
 			}
-			return err
+			return errors.Join(err, l.stop())
 		}
-		if uris = bound; first {
-			for _, uri := range bound {
+		if uris = l.bound; first {
+			for _, uri := range uris {
 				announce(uri)
 			}
 		}
@@ -115,47 +122,75 @@ func (s *server) serve(ctx context.Context, uris []string, announce func(uri str
 		case <-ctx.Done():
 		case <-s.restart:
 		}
-		stop()
+		if err := l.stop(); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (s *server) listen(ctx context.Context, m mode, uris []string) (bound []string, stop func(), err error) {
-	endpoint, err := s.newEndpoint(m)
-	if err != nil {
-		return nil, nil, err
-	}
-	shutdowns := []func(context.Context) error{endpoint.Shutdown}
-	stop = func() {
+// A listening is all that a server holds while it is in one mode.
+type listening struct {
+	mode       mode
+	endpoint   *xio.Endpoint
+	messengers []*messenger.Messenger
+	bound      []string
+	stops      []func() error
+}
+
+func (l *listening) drainOnStop(shutdown func(context.Context) error) {
+	l.stops = append(l.stops, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 		defer cancel()
-		for i := range shutdowns {
-			_ = shutdowns[len(shutdowns)-1-i](ctx) // A client that was cut short reports that itself.
-		}
+		_ = shutdown(ctx) // A client that was cut short reports that itself.
+		return nil
+	})
+}
+
+func (l *listening) stop() (err error) {
+	for _, stop := range slices.Backward(l.stops) {
+		err = errors.Join(err, stop())
 	}
+	return err
+}
+
+// listen fills l, which must be stopped even if that fails.
+func (s *server) listen(ctx context.Context, l *listening, uris []string) (err error) {
+	if l.endpoint, err = s.newEndpoint(l.mode); err != nil {
+		return err
+	}
+	l.drainOnStop(l.endpoint.Shutdown)
 
 	var forXio, forMessenger []string
 	for _, uri := range uris {
-		if m.API == apiMessenger || isV2(uri) {
+		if l.mode.API == apiMessenger || isV2(uri) {
 			forMessenger = append(forMessenger, uri)
 		} else {
 			forXio = append(forXio, uri)
 		}
 	}
 	if len(forXio) > 0 {
-		bound, err = s.listenXio(ctx, endpoint, m, forXio)
+		err = s.listenXio(ctx, l, forXio)
 	}
 	if len(forMessenger) > 0 && err == nil {
-		var shutdown func(context.Context) error
-		if forMessenger, shutdown, err = s.listenMessenger(ctx, endpoint, m, forMessenger); err == nil {
-			bound, shutdowns = append(bound, forMessenger...), append(shutdowns, shutdown)
-		}
+		err = s.listenMessenger(ctx, l, forMessenger)
 	}
 	if err != nil {
-		stop()
-		return nil, nil, err
+		return err
 	}
-	return bound, stop, nil
+
+	endpoints := []*xio.Endpoint{l.endpoint}
+	if s.metrics {
+		l.stops = append(l.stops, scrape(metrics.Config{Endpoints: endpoints, Messengers: l.messengers}))
+	}
+	if s.admin != "" {
+		socket, err := admin.Listen(s.admin, admin.Config{Endpoints: endpoints, Messengers: l.messengers})
+		if err != nil {
+			return err
+		}
+		l.stops = append(l.stops, socket.Close)
+	}
+	return nil
 }
 
 // requestMode returns why a client that wants mode m has to ask again, or nothing if the

@@ -117,38 +117,40 @@ func (c messengerChannel) close(ctx context.Context) {
 	_ = c.messenger.Shutdown(ctx) // It ends the connection in any case, and operations report their own losses.
 }
 
-// listenMessenger serves the messenger API on uris, and returns the addresses that it bound.
-func (s *server) listenMessenger(ctx context.Context, endpoint *xio.Endpoint, m mode, uris []string) (bound []string, shutdown func(context.Context) error, err error) {
-	d := &dispatcher{server: s, mode: m}
+// listenMessenger serves the messenger API on uris.
+func (s *server) listenMessenger(ctx context.Context, l *listening, uris []string) error {
+	d := &dispatcher{server: s, mode: l.mode}
 	callbacks := messenger.Dispatcher{Message: d.dispatch, Reset: d.forget}
-	if m.Style == styleAsync {
+	if l.mode.Style == styleAsync {
 		callbacks.Fast = func(in *messenger.Received) bool {
 			d.dispatch(in)
 			return true
 		}
 	}
-	osd, err := messenger.New(messenger.Config{Name: entity.OSD(0), Dispatcher: callbacks, Endpoint: endpoint, Logger: s.Logger, AllowUnauthenticated: true})
+	osd, err := messenger.New(messenger.Config{Name: entity.OSD(0), Dispatcher: callbacks, Endpoint: l.endpoint, Logger: s.Logger, AllowUnauthenticated: true})
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
+	l.messengers = append(l.messengers, osd)
+	l.drainOnStop(func(ctx context.Context) error {
+		err := osd.Shutdown(ctx)
+		for conn := range d.adopted.Range {
+			d.forget(conn.(*messenger.Conn), err)
+		}
+		return err
+	})
 	osd.SetDefaultPolicy(messenger.StatefulServer())
 	if err := osd.Bind(ctx, uris...); err != nil {
-		return nil, nil, errors.Join(err, osd.Close())
+		return err
 	}
 	for _, addr := range osd.Addrs() {
 		uri := addr.String()
 		if isV2(uri) {
 			uri, _, _ = strings.Cut(uri, "/") // A client needs no nonce.
 		}
-		bound = append(bound, uri)
+		l.bound = append(l.bound, uri)
 	}
-	return bound, func(ctx context.Context) error {
-		err := osd.Shutdown(ctx)
-		for conn := range d.adopted.Range {
-			d.forget(conn.(*messenger.Conn), err)
-		}
-		return err
-	}, nil
+	return nil
 }
 
 // A dispatcher drops the errors of its replies: they mean that the connection is over.

@@ -89,21 +89,21 @@ func (c xioChannel) close(ctx context.Context) {
 	}
 }
 
-// listenXio serves the xio API on uris, and returns the addresses that it bound.
-func (s *server) listenXio(ctx context.Context, endpoint *xio.Endpoint, m mode, uris []string) ([]string, error) {
-	listener, err := endpoint.ListenWith(ctx, xio.ListenConfig{
+// listenXio serves the xio API on uris.
+func (s *server) listenXio(ctx context.Context, l *listening, uris []string) error {
+	listener, err := l.endpoint.ListenWith(ctx, xio.ListenConfig{
 		Accept: func(_ context.Context, offer *xio.Offer) error {
 			if string(offer.Session.Peer().Data) != greeting {
 				return errors.New("this is an xio-bench server on the xio API")
 			}
-			offer.Handler = xioHandler(s.newResponder(m, offer.Session))
+			offer.Handler = xioHandler(s.newResponder(l.mode, offer.Session))
 			return nil
 		},
 	}, uris...)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		l.bound = append(l.bound, listener.Addrs()...)
 	}
-	return listener.Addrs(), nil
+	return err
 }
 
 // xioHandler drops the errors of its replies: they mean that the session is over.
