@@ -17,7 +17,7 @@ import (
 	"github.com/goxio/goxio/mempool"
 )
 
-// NoPoll, as Config.Poll, turns spinning off.
+// NoPoll is the Config.Poll that turns spinning off.
 const NoPoll time.Duration = -1
 
 // Config configures an Endpoint. The zero value is safe and fast: a field left at zero

@@ -188,7 +188,7 @@ func TestTraceIDsAreSharedByBothEnds(t *testing.T) {
 func TestTraceHoldsNoPayloadOrSecret(t *testing.T) {
 	story := tell(t)
 	log := story.near.String() + story.far.String()
-	forms := []string{secret[:6], hex.EncodeToString([]byte(secret))[:12], base64.StdEncoding.EncodeToString([]byte(secret))[:8], strings.Trim(fmt.Sprint([]byte(secret[:4])), "[]")}
+	forms := []string{secret[:6], hex.EncodeToString([]byte(secret))[:12], base64.StdEncoding.EncodeToString([]byte(secret))[:8], fmt.Sprint(secret[0], secret[1], secret[2])}
 	for _, half := range story.token {
 		forms = append(forms, fmt.Sprint(half), fmt.Sprintf("%x", half))
 	}

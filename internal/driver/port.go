@@ -29,7 +29,10 @@ type port struct {
 	drainLater, resumeLater, loopLater func()
 }
 
-func (h *Host) drive(handle transport.Handle, link core.Link) {
+func (h *Host) drive(handle transport.Handle, link core.Link) { go h.start(handle, link).loop() }
+
+// start returns a port whose reader's role is the caller's.
+func (h *Host) start(handle transport.Handle, link core.Link) *port {
 	p := &port{host: h, handle: handle, link: link, info: handle.Info()}
 	p.drainLater, p.resumeLater, p.loopLater = p.drain, p.resume, p.loop
 	p.writerFree = make(chan struct{}, 1)
@@ -40,7 +43,7 @@ func (h *Host) drive(handle transport.Handle, link core.Link) {
 	h.handles.Add(1)
 	h.readers.Add(1)
 	link.Start(p)
-	go p.loop()
+	return p
 }
 
 func (p *port) Info() transport.Info { return p.info }

@@ -17,8 +17,8 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 )
 
-// Override, given as an endpoint's Network, changes the transports that it would have
-// used. It is how tests put a model of an adapter under the real RDMA transport.
+// An Override is a Network that changes the transports that its endpoint would have used.
+// It is how tests inject faults, or put a model of an adapter under the real RDMA transport.
 type Override func(transports map[string]transport.Transport, log *trace.Log)
 
 // DialContext only makes Override a Network.
