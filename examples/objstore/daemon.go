@@ -54,7 +54,7 @@ func startDaemon(ctx context.Context, cluster *cluster, id int, t tuning) (_ *da
 		return nil, err
 	}
 	if d.endpoint, err = xio.New(t.endpoint); err != nil {
-		return nil, err
+		return nil, errors.Join(err, d.store.close())
 	}
 	if err := d.listen(ctx, t); err != nil {
 		return nil, errors.Join(err, d.close())
@@ -120,7 +120,7 @@ func (d *daemon) close() (err error) {
 			err = errors.Join(err, m.Close())
 		}
 	}
-	return errors.Join(err, d.endpoint.Close())
+	return errors.Join(err, d.endpoint.Close(), d.store.close())
 }
 
 func (d *daemon) serveClient(in *messenger.Received) {

@@ -224,9 +224,10 @@ func testCommands(t *testing.T, transport, host string) {
 		t.Errorf("bench printed %q and returned %v", out, err)
 	}
 	for want, args := range map[string][]string{
-		`no object "b"`:     {"get", dir, "b"},
-		"there is no osd.3": {"get", dir, "b", "--from", "3"},
-		"no store here":     {"get", filepath.Join(dir, "elsewhere"), "b"},
+		`no object "b"`:      {"get", dir, "b"},
+		"there is no osd.3":  {"get", dir, "b", "--from", "3"},
+		"another daemon has": {"daemon", dir, "0"},
+		"no store here":      {"get", filepath.Join(dir, "elsewhere"), "b"},
 	} {
 		if _, err := command(args...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q returned %v, want %q", args, err, want)
@@ -237,6 +238,7 @@ func testCommands(t *testing.T, transport, host string) {
 func TestStoreKeepsTheNewestRevisionAndFindsDamage(t *testing.T) {
 	s, err := openStore(t.TempDir())
 	must(t, err)
+	defer s.close()
 	allocate := func(_ context.Context, n int) (*mempool.Buffer, error) {
 		return mempool.Wrap(make([]byte, n), nil), nil
 	}

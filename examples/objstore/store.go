@@ -41,13 +41,30 @@ func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(
 // complete and synced before it gets its name.
 type store struct {
 	objects, drafts string
+	lock            *os.File   // keeps a second daemon from clearing this one's drafts
 	renaming        sync.Mutex // makes comparing revisions and renaming one step
 }
 
-func openStore(dir string) (*store, error) {
+func openStore(dir string) (_ *store, err error) {
 	s := &store{objects: filepath.Join(dir, "objects"), drafts: filepath.Join(dir, "drafts")}
-	return s, errors.Join(os.MkdirAll(s.objects, 0o755), os.RemoveAll(s.drafts), os.MkdirAll(s.drafts, 0o755))
+	if err = os.MkdirAll(s.objects, 0o755); err != nil {
+		return nil, err
+	}
+	if s.lock, err = os.Open(dir); err != nil {
+		return nil, err
+	}
+	if err = syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		err = fmt.Errorf("another daemon has %s: %w", dir, err)
+	} else {
+		err = errors.Join(os.RemoveAll(s.drafts), os.Mkdir(s.drafts, 0o755))
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
 }
+
+func (s *store) close() error { return s.lock.Close() }
 
 func (s *store) path(name string) string {
 	return filepath.Join(s.objects, fmt.Sprintf("%x", sha256.Sum256([]byte(name))))
