@@ -49,7 +49,7 @@ func (c *cache) Echo(link uint64) <-chan time.Duration {
 	took := make(chan time.Duration, 1)
 	for _, n := range c.list() {
 		n.mu.Lock()
-		if n.info.ID == link && n.state == Up {
+		if n.info.ID == link && (n.state == Up || n.state == Idle) {
 			if n.echo.listener = took; n.echo.askedAt == 0 {
 				n.echo.askedAt = n.cfg.Host.Now()
 				n.send(0, wire.TypeBeat, flagAsk, nil)

@@ -7,8 +7,7 @@ import (
 )
 
 func init() {
-	core.Echo = func(session any) <-chan time.Duration {
-		s := session.(*Session)
-		return s.endpoint.links.(core.Echoer).Echo(s.Snapshot().Nexus)
+	core.Echo = func(endpoint any, link uint64) <-chan time.Duration {
+		return endpoint.(*Endpoint).links.(core.Echoer).Echo(link)
 	}
 }

@@ -27,7 +27,7 @@ func TestDoctorAndPingInGuest(t *testing.T) {
 		return nil
 	}}
 	uri = must(newNode(t, xio.Config{}).ListenWith(t.Context(), cfg, loopback)).Addrs()[0]
-	expect(t, ping(t, uri), `upgrade +failed: rdma://.*refused`, `path +tcp://`, `status 0`)
+	expect(t, ping(t, uri), `upgrade +failed: rdma://.*nothing listens`, `path +tcp://`, `status 0`)
 
 	lab.SetPort(2, false)
 	await(t, doctor, `warn +rxe\d/1 +DOWN.*\n +remedy: .*ip link set \w+ up`)

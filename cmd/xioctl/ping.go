@@ -39,7 +39,7 @@ func (c *pingCommand) Run(ctx context.Context, con console) error {
 		return usageError{errors.New("--count and --timeout must be positive")}
 	}
 	steps := newSteps(con.out, addr.Scheme)
-	cfg := xio.Config{Logger: zap.New(steps), HandshakeTimeout: c.Timeout, CloseTimeout: c.Timeout}
+	cfg := xio.Config{Logger: zap.New(steps), HandshakeTimeout: c.Timeout, CloseTimeout: c.Timeout, Linger: time.Hour}
 	if addr.Scheme == transport.TLS {
 		if cfg.TLS, err = c.certificates(); err != nil {
 			return err
@@ -55,7 +55,12 @@ func (c *pingCommand) Run(ctx context.Context, con console) error {
 	if errors.Is(err, xio.ErrBadAddress) {
 		return usageError{err}
 	} else if err != nil {
-		return steps.blame(err, addr)
+		failure := steps.blame(err, addr)
+		// A messenger, or a listener that authenticates, has no session for us. Its link can still be timed.
+		if links := endpoint.Snapshot().Nexuses; errors.As(err, new(*xio.RejectError)) && len(links) == 1 {
+			_ = c.roundTrips(ctx, con, endpoint, links[0].ID) // the refusal is the first cause
+		}
+		return failure
 	}
 	state := session.Snapshot()
 	for _, p := range state.Paths {
@@ -67,26 +72,25 @@ func (c *pingCommand) Run(ctx context.Context, con console) error {
 			say(con.out, "%-14s passed over: %s: %v", "upgrade", p.URI, p.Err)
 		}
 	}
-	if err := c.roundTrips(ctx, con, session); err != nil {
+	if err := c.roundTrips(ctx, con, endpoint, state.Nexus); err != nil {
+		if fault := session.Snapshot().FirstError; fault != nil {
+			err = fmt.Errorf("%w: %w", err, fault)
+		}
 		return err
 	}
 	return session.Close(context.WithoutCancel(ctx))
 }
 
 // roundTrips times echoes of the link, which no handler of the peer's sees.
-func (c *pingCommand) roundTrips(ctx context.Context, con console, session *xio.Session) error {
+func (c *pingCommand) roundTrips(ctx context.Context, con console, endpoint *xio.Endpoint, link uint64) error {
 	var times []time.Duration
 	for len(times) < c.Count && ctx.Err() == nil {
 		select {
-		case took := <-core.Echo(session):
+		case took := <-core.Echo(endpoint, link):
 			times = append(times, took)
 			say(con.out, "%-14s %s", fmt.Sprint("round trip ", len(times)), inspect.Span(took))
 		case <-time.After(c.Timeout):
-			cause := fmt.Errorf("no answer within %v", c.Timeout)
-			if fault := session.Snapshot().LastError; fault != nil {
-				cause = fault
-			}
-			return fmt.Errorf("round trip %d failed: %w", len(times)+1, cause)
+			return fmt.Errorf("round trip %d failed: no answer within %v", len(times)+1, c.Timeout)
 		case <-ctx.Done():
 		}
 		if len(times) < c.Count {

@@ -39,7 +39,7 @@ func TestPingNamesTheStepThatFailed(t *testing.T) {
 	expect(t, ping(t, "shm://"+socketPath(t)), `(?s)^xioctl: connect failed: .*status 1`)
 	picky := xio.ListenConfig{Accept: func(context.Context, *xio.Offer) error { return errors.New("not today") }}
 	uri := must(newNode(t, xio.Config{}).ListenWith(t.Context(), picky, loopback)).Addrs()[0]
-	expect(t, ping(t, uri), `(?s)link setup +ok.*session setup failed: .*not today.*status 1`)
+	expect(t, ping(t, uri), `(?s)link setup +ok.*3 round trips.*session setup failed: .*not today.*status 1`)
 }
 
 func writePEM(t *testing.T, kind string, der []byte) string {

@@ -8,5 +8,5 @@ type Echoer interface {
 	Echo(link uint64) <-chan time.Duration
 }
 
-// Echo is Echoer.Echo for the link of an *xio.Session. Package xio sets it.
-var Echo func(session any) <-chan time.Duration
+// Echo is Echoer.Echo for a link of an *xio.Endpoint. Package xio sets it.
+var Echo func(endpoint any, link uint64) <-chan time.Duration
