@@ -94,6 +94,17 @@ func TestGuestUnprivileged(t *testing.T) {
 	}
 }
 
+func TestGuestIncompleteInstallationHasARemedy(t *testing.T) {
+	RequireGuest(t)
+	for hide, want := range map[string][]string{
+		"--bind /dev/null /usr/lib/*/librdmacm.so.1": {"librdmacm.so.1", "install rdma-core"},
+		"-t tmpfs none /etc/libibverbs.d":            {"has RDMA device rxe0", "ibverbs-providers"},
+	} {
+		out := Shell(t, `%s='8MiB rdma://192.0.2.2:1' unshare -m sh -c 'mount %s && exec "$0"' %q`, childVar, hide, must(os.Executable()))
+		wantError(t, errors.New(out), append(want, verbs.ErrUnavailable.Error())...)
+	}
+}
+
 func TestGuestSubprocessesInheritNothing(t *testing.T) {
 	lab := Guest(t)
 	l := newLoad(t)

@@ -38,12 +38,10 @@ func (f *Fabric) catchUp() {
 func (q *qp) run() {
 	for q.executed < len(q.sends) && !q.device.adapter.removed {
 		r := q.sends[q.executed]
-		status, ok := verbs.Flushed, true
-		if !q.failed {
-			if status, ok = q.execute(r); !ok {
-				q.f.postpone(q)
-				return
-			}
+		status, answered := q.execute(r)
+		if !answered {
+			q.f.postpone(q)
+			return
 		}
 		q.executed++
 		if status != verbs.Success || r.Signaled {
@@ -59,6 +57,8 @@ func (q *qp) run() {
 func (q *qp) execute(r *request) (verbs.Status, bool) {
 	peer := q.peer
 	switch {
+	case q.failed:
+		return verbs.Flushed, true
 	case r.Op == verbs.OpBind:
 		return localStatus(q.bind(r)), true
 	case r.Op == verbs.OpInvalidate:

@@ -94,7 +94,7 @@ func (f *Fabric) finish() {
 	defer f.mu.Unlock()
 	for kind, n := range f.live {
 		if n != 0 {
-			f.breach("leaked %d of kind %s", n, kind)
+			_ = f.breach("leaked %d of kind %s", n, kind)
 		}
 	}
 	f.finished = true
