@@ -65,6 +65,8 @@ func (s *machine) check(t wire.Type, size int) error {
 		return core.NotSent(s.tooLarge(size))
 	case s.failingFast && t != wire.TypeSend:
 		return core.NotSent(s.explain(core.ErrUnreachable))
+	case t != wire.TypeSend && s.open >= s.cfg.MaxCalls:
+		return core.ErrNoCall
 	case !s.hasRoom(t, s.opts.SendQueue):
 		return core.ErrNoRoom
 	}
@@ -324,7 +326,7 @@ func roomIndex(t wire.Type) int {
 func (s *machine) Room(t wire.Type) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.check(t, 0) != core.ErrNoRoom { //nolint:errorlint // check returns this very value
+	if !errors.Is(s.check(t, 0), core.ErrNoRoom) {
 		return nil
 	}
 	room := &s.rooms[roomIndex(t)]

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,7 @@ type machine struct {
 	terms       wire.Terms
 	peer        core.Peer
 	established bool
+	inSetup     *list.Element // its place in table.setups
 	epoch       uint64
 	conns       []*connection // all that are not closed
 	dialler
@@ -224,6 +226,7 @@ func (s *machine) free(cause error) {
 	s.dropIncoming()
 	s.releaseWindows()
 	s.table.unregister(s)
+	s.table.leaveSetup(s)
 	s.reportFate()
 	s.timer.Stop()
 	s.updateState()

@@ -50,6 +50,7 @@ func (s *machine) serveSetup(ch core.Channel, first wire.Frame) error {
 	s.local, s.remote = c.link.Local, c.link.Remote
 	s.meet(c.link)
 	c.enter(Setup, s.cfg.HandshakeTimeout)
+	s.table.enterSetup(s)
 	if err := s.chargeWindows(); err != nil {
 		s.fail(err)
 		return nil
@@ -186,6 +187,7 @@ func (c *connection) receiveAccept(f wire.Frame) error {
 func (s *machine) establish(c *connection) {
 	c.stopGreeting(context.Canceled)
 	s.established = true
+	s.table.leaveSetup(s)
 	s.peer.Features = s.terms.Features & s.peer.Terms.Features
 	s.peer.Lossy = s.terms.Lossy || s.peer.Terms.Lossy
 	c.log.Trace("session established", zap.Uint64("features", s.peer.Features), zap.Bool("lossy", s.peer.Lossy))

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"container/list"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,6 +21,7 @@ type table struct {
 
 	mu       sync.Mutex
 	accepted map[wire.Token]claim
+	setups   list.List // accepted sessions not yet established, oldest first
 	totals   core.Totals
 }
 

@@ -57,6 +57,9 @@ func ContextError(ctx context.Context) error {
 // ErrNoRoom is NotSent(ErrFull), made once because a busy sender meets it often.
 var ErrNoRoom = NotSent(ErrFull)
 
+// ErrNoCall is ErrNoRoom with the name of the limit on calls.
+var ErrNoCall = fmt.Errorf("%w: Config.MaxCalls calls are unanswered", ErrNoRoom)
+
 var codeErrors = []struct {
 	code wire.Code
 	err  error
