@@ -180,7 +180,8 @@ func (s *machine) Close(reason string) {
 
 // quiet reports whether ending now would lose nothing that this end knows of.
 func (s *machine) quiet() bool {
-	return s.loss() == nil && !s.accessing() && s.out[replies].ring.Len() == 0 && s.handled() == s.in[requests].queue.Last()
+	return s.loss() == nil && !s.accessing() && s.out[replies].ring.Len() == 0 &&
+		s.handled() >= max(s.in[requests].queue.Last(), s.peerLast)
 }
 
 func (s *machine) endOrderly() { s.end(s.refusal, wire.Farewell{}, true) }

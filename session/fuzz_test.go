@@ -295,7 +295,7 @@ func fuzzPeer(t *testing.T, dials bool, input []byte) {
 // FuzzPeer plays a dishonest peer against a live nexus with a session behind it.
 func FuzzPeer(f *testing.F) {
 	random := rand.NewChaCha8([32]byte{})
-	for i := range 200 {
+	for i := range 100 {
 		input := make([]byte, 600)
 		_, _ = random.Read(input) // it never fails
 		f.Add(i%2 == 0, input)

@@ -138,3 +138,25 @@ func TestTheEndComesAfterAllIsFreedAndBeforeAnyoneIsWoken(t *testing.T) {
 		t.Errorf("the authenticator gets %v", context.Cause(r.greeting.Context))
 	}
 }
+
+func TestAnEndIsNotOrderlyWhileThePeersFinCoversMore(t *testing.T) {
+	bothEnds(t, func(t *testing.T, r *rig) {
+		r.toOnline().s.Close("")
+		r.say(wire.TypeFin, wire.Fin{Last: 1})
+		if r.s.Abort(io.EOF); r.endings[0].Orderly {
+			t.Fatal("request 1 was never handled")
+		}
+	})
+}
+
+func TestACloseWaitsForTheAnswerToItsHello(t *testing.T) {
+	r := newRig(t, true)
+	situations["hello"].reach(r)
+	r.s.Close("")
+	if r.Run(r.cfg.HandshakeTimeout / 2); r.state() != session.Hello {
+		t.Fatalf("the state is %v", r.state())
+	}
+	if r.Run(r.cfg.HandshakeTimeout / 2); len(r.endings) != 1 || !r.endings[0].Orderly {
+		t.Fatalf("after that try: %v", r.state())
+	}
+}

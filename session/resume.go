@@ -180,6 +180,7 @@ func (s *machine) lose(c *connection, cause error) {
 		}
 	case attempt:
 		s.pathFailed(c.path, cause)
+		s.settle(false) // a closing session may have waited only for this try
 	}
 	s.steer()
 }
@@ -210,11 +211,14 @@ func (s *machine) outageDeadline() core.Time {
 	return s.downSince + limit
 }
 
+// awaitsWelcome reports whether the peer may be bound to a new connection already, and sending on it.
+func (s *machine) awaitsWelcome() bool { return s.joining != nil && s.joining.state == Hello }
+
 func (s *machine) checkOutage(now core.Time) {
 	down := now - s.downSince
 	s.graceOver = s.closing && down >= s.cfg.MaxBackoff
 	switch {
-	case s.graceOver && s.quiet():
+	case s.graceOver && s.quiet() && !s.awaitsWelcome():
 		s.end(s.refusal, wire.Farewell{Code: wire.CodeReset, Reason: s.closeReason}, true)
 	case down >= s.cfg.ResumeWindow && s.established:
 		s.fail(s.explain(fmt.Errorf("%w (%v)", core.ErrResumeExpired, s.cfg.ResumeWindow)))

@@ -77,7 +77,8 @@ func (e *end) checkEnding() {
 		w.require(e.ending.Loss == nil, "%v ends in order with a loss: %v", e, e.ending.Loss)
 	default:
 		w.require(peer.ending != nil && peer.endedAt <= e.endedAt, "%v ends while its peer lives: %v", e, cause)
-		w.require(!peer.ending.Orderly || !e.up || !peer.up, "%v fails although its peer closed in order, over a healthy link: %v", e, cause)
+		w.require(!peer.ending.Orderly || peer.aborted || !e.up || !peer.up,
+			"%v fails although its peer closed in order, over a healthy link: %v", e, cause)
 		w.require(!e.dials || !peer.ep.dead || !errors.Is(cause, core.ErrResumeExpired), "%v does not recognise a restart: %v", e, cause)
 	}
 }

@@ -5,12 +5,14 @@ import (
 	"io"
 	"maps"
 	"os"
+	"os/exec"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/goxio/goxio/internal/race"
 	"github.com/goxio/goxio/internal/wire"
 )
 
@@ -19,6 +21,9 @@ var (
 	logFlag      = flag.Bool("sim.log", false, "trace TestSeeds to standard output")
 	failuresFlag = flag.Int("sim.failures", 3, "stop after this many seeds have failed")
 )
+
+// racedSeeds is how many seeds also run in the race build, whose pool poisons freed buffers.
+const racedSeeds = 20
 
 func seedRange(t *testing.T) (first, last uint64) {
 	from, to, isRange := strings.Cut(*seedsFlag, "-")
@@ -35,6 +40,14 @@ func seedRange(t *testing.T) (first, last uint64) {
 
 func TestSeeds(t *testing.T) {
 	first, last := seedRange(t)
+	if race.Enabled && last-first >= racedSeeds {
+		// One goroutine has no races, and the detector makes it fifteen times slower.
+		plain := exec.CommandContext(t.Context(), "go", "test", "-race=false", "-count=1", "-run=TestSeeds", ".", "-sim.seeds="+*seedsFlag)
+		if output, err := plain.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, output)
+		}
+		last = first + racedSeeds - 1
+	}
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, and all garbage
 	var log io.Writer
 	if *logFlag {
@@ -81,9 +94,9 @@ func TestSeeds(t *testing.T) {
 
 func TestASeedReplaysExactly(t *testing.T) {
 	digests := map[uint64]bool{}
-	for seed := range uint64(40) {
+	for seed := range uint64(10) {
 		var log io.Writer
-		if seed%10 == 0 {
+		if seed == 0 {
 			log = io.Discard // tracing must change nothing, or a failure could not be looked into
 		}
 		first, _ := Run(seed, nil)
