@@ -47,7 +47,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return err
 	})
 	flags.IntVar(&o.rounds, "rounds", 5, "turns that each program takes")
-	flags.DurationVar(&o.duration, "duration", 600*time.Millisecond, "the length of a turn")
+	flags.DurationVar(&o.duration, "duration", 500*time.Millisecond, "the length of a turn")
 	flags.BoolVar(&o.list, "list", false, "print the rows' names and measure nothing")
 	flags.BoolVar(&o.metrics, "metrics", false, "have every run of xio-bench collect the Prometheus metrics")
 	flags.BoolVar(&o.write, "write", false, "rewrite the figures and plots of performance.md")
@@ -85,6 +85,14 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 func (o options) run(ctx context.Context, rows []row, stdout, stderr io.Writer) error {
+	// A floor that spins collapses when it shares its core, and every target then looks met.
+	if busy, err := busyCores(); err == nil && busy > 0.5 {
+		warning := fmt.Errorf("other programs keep %.1f cores busy, so the ratios are not to be trusted", busy)
+		if o.write {
+			return warning
+		}
+		defer fmt.Fprintln(stderr, "bench: warning:", warning)
+	}
 	l, err := newLab(o.duration)
 	if err != nil {
 		return err

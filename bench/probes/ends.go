@@ -138,9 +138,10 @@ func (c *client) open(n int, config xio.DialConfig) (sessions []*xio.Session, er
 	return sessions, nil
 }
 
-// measure warms the loops up and runs them. It also returns their operations and their cost.
+// measure runs the loops, and also returns their operations and their cost. The warm-up is as
+// long as the run, so that pools and windows have stopped growing.
 func (c *client) measure(loops ...rig.Loop) (f rig.Figures, ops float64, g growth, err error) {
-	if _, _, err := rig.Pass(max(rig.Warmup, c.duration/4), loops...); err != nil {
+	if _, _, err := rig.Pass(max(rig.Warmup, c.duration), loops...); err != nil {
 		return f, 0, g, err
 	}
 	var n int
