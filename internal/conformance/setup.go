@@ -119,7 +119,7 @@ func rejectWithAReason(r *rig) {
 	err = receive(r, outcome)
 	r.is(err, xio.ErrNotSent)
 	r.says(err, "in maintenance")
-	equal(r, "sessions left", len(server.Snapshot().Sessions)+len(client.Snapshot().Sessions), 0)
+	r.until("both ends have forgotten them", func() bool { return len(server.Snapshot().Sessions)+len(client.Snapshot().Sessions) == 0 })
 }
 
 func redirects(r *rig) {
