@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,7 +19,8 @@ import (
 const asCommand = "XIO_BENCH_TEST_COMMAND"
 
 func TestMain(m *testing.M) {
-	if os.Getenv(asCommand) != "" {
+	// A fuzzer's workers inherit the variable too.
+	if os.Getenv(asCommand) != "" && !slices.Contains(os.Args, "-test.fuzzworker") {
 		main()
 	}
 	for name, value := range map[string]string{asCommand: "1", "GORACE": "atexit_sleep_ms=0"} {
