@@ -45,7 +45,7 @@ test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
 		$$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
 
 fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
-	scripts/fuzz $(FUZZTIME) $(FUZZ)
+	scripts/fuzz $(FUZZTIME) '$(value FUZZ)'
 
 interop: ## the Ceph tests against releases 18 and 20 (needs root; fetches 1.6 GB once)
 	@scripts/setup ceph
