@@ -2,12 +2,11 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,34 +14,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goxio/goxio/observe/admin"
 	"github.com/goxio/goxio/xio"
 )
-
-const childVar = "XIOCTL_TEST_SERVER"
-
-// With childVar set, the test binary is an echo server with the default Config, until its input ends.
-func init() {
-	socket := os.Getenv(childVar)
-	if socket == "" {
-		return
-	}
-	endpoint := must(xio.New(xio.Config{}))
-	must(admin.Listen(socket, admin.Config{Endpoints: []*xio.Endpoint{endpoint}}))
-	fmt.Println(must(endpoint.Listen(context.Background(), echo, loopback)).Addrs()[0])
-	must(io.Copy(io.Discard, os.Stdin))
-	os.Exit(0)
-}
 
 type child struct {
 	pid         int
 	socket, uri string
 }
 
+// startChild builds without the race detector, whose own memory is several times the program's.
 func startChild(t *testing.T) *child {
+	binary := filepath.Join(t.TempDir(), "server")
+	if out, err := exec.Command("go", "build", "-race=false", "-buildvcs=false", "-o", binary, "./testdata/server").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
 	c := &child{socket: socketPath(t)}
-	cmd := exec.Command(must(os.Executable()))
-	cmd.Env, cmd.Stderr = append(os.Environ(), childVar+"="+c.socket), os.Stderr
+	cmd := exec.Command(binary, c.socket)
+	cmd.Stderr = os.Stderr
 	in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/goxio/goxio/internal/race"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/xio"
 )
@@ -70,9 +69,8 @@ func amidCrowd(t *testing.T, join func(n int, conn net.Conn), sizes ...int) *chi
 	if faults := established.Snapshot().Reconnects; faults > 0 {
 		t.Errorf("the established session lost its link %d times", faults)
 	}
-	// The race detector's own memory is several times the program's.
 	peak := server.peakMemory()
-	if t.Logf("peak resident memory: %d MiB", peak>>20); peak > 512<<20 && !race.Enabled {
+	if t.Logf("peak resident memory: %d MiB", peak>>20); peak > 512<<20 {
 		t.Errorf("%d MiB were resident", peak>>20)
 	}
 	return server

@@ -66,11 +66,11 @@ func (s *Server) Close() error {
 	s.stop()
 	err := s.close()
 	s.running.Wait()
+	s.socket.dropSpares(spareDescriptors)
 	return err
 }
 
 func (s *Server) accept(ctx context.Context) {
-	defer s.socket.dropSpares()
 	clients := make(chan struct{}, maxClients)
 	for ctx.Err() == nil {
 		conn, err := s.socket.accept()
@@ -80,6 +80,7 @@ func (s *Server) accept(ctx context.Context) {
 		clients <- struct{}{}
 		s.running.Go(func() {
 			s.serve(ctx, conn)
+			s.socket.keepSpares() // before anybody else takes the client's descriptor
 			<-clients
 		})
 	}

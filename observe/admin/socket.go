@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -19,12 +20,14 @@ const (
 	retryPause       = 100 * time.Millisecond
 )
 
-// A socket's spares belong to the goroutine that accepts.
+// mu guards spares, and is a leaf.
 type socket struct {
 	listener *net.UnixListener
 	path     string
 	file     fs.FileInfo
-	spares   []int
+
+	mu     sync.Mutex
+	spares []int
 }
 
 func listen(path string) (*socket, error) {
@@ -95,12 +98,13 @@ func (s *socket) accept() (net.Conn, error) {
 	conn, err := s.listener.Accept()
 	switch {
 	case err == nil || errors.Is(err, net.ErrClosed):
-	case len(s.spares) == 0 || !errors.Is(err, unix.EMFILE):
+	case !errors.Is(err, unix.EMFILE):
 		time.Sleep(retryPause)
 	case s.awaitClient(): // only now, lest another part of the process take the spare
-		unix.Close(s.spares[0])
-		s.spares = s.spares[1:]
-		return s.listener.Accept()
+		if s.dropSpares(1) > 0 {
+			return s.listener.Accept()
+		}
+		time.Sleep(retryPause)
 	}
 	return conn, err
 }
@@ -116,6 +120,8 @@ func (s *socket) awaitClient() (waiting bool) {
 }
 
 func (s *socket) keepSpares() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for len(s.spares) < spareDescriptors {
 		fd, err := unix.Open("/", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
@@ -125,10 +131,15 @@ func (s *socket) keepSpares() {
 	}
 }
 
-func (s *socket) dropSpares() {
-	for _, fd := range s.spares {
+func (s *socket) dropSpares(most int) (dropped int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	dropped = min(most, len(s.spares))
+	for _, fd := range s.spares[:dropped] {
 		unix.Close(fd)
 	}
+	s.spares = s.spares[dropped:]
+	return dropped
 }
 
 // close leaves alone a socket that a successor has put at the path.
