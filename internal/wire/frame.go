@@ -5,7 +5,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
+
+	"github.com/goxio/goxio/internal/crc"
 )
 
 // Magic opens the stream in each direction.
@@ -108,13 +109,10 @@ const (
 // The accessors need a head that Measure has accepted.
 type Frame []byte
 
-var (
-	le         = binary.LittleEndian
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
+var le = binary.LittleEndian
 
 // Checksum continues a CRC-32C over p.
-func Checksum(sum uint32, p []byte) uint32 { return crc32.Update(sum, castagnoli, p) }
+func Checksum(sum uint32, p []byte) uint32 { return crc.Update(sum, p) }
 
 // Type returns the frame's type.
 func (f Frame) Type() Type { return Type(f[8]) }

@@ -3,16 +3,13 @@ package msgr2
 import (
 	"encoding/binary"
 	"fmt"
-	"hash/crc32"
 
+	"github.com/goxio/goxio/internal/crc"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
-var (
-	le         = binary.LittleEndian
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-)
+var le = binary.LittleEndian
 
 // A tag says what a frame holds.
 type tag uint8
@@ -169,7 +166,7 @@ func (p *preamble) parse(raw []byte) error {
 }
 
 // preambleCRC is CRC-32C with seed 0 and no final inversion.
-func preambleCRC(raw []byte) uint32 { return ^crc32.Update(^uint32(0), castagnoli, raw[:28]) }
+func preambleCRC(raw []byte) uint32 { return ^crc.Update(^uint32(0), raw[:28]) }
 
 // cut points f's segments into raw.
 func (f *frame) cut(raw []byte) {

@@ -2,8 +2,8 @@ package msgr2
 
 import (
 	"fmt"
-	"hash/crc32"
 
+	"github.com/goxio/goxio/internal/crc"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -62,7 +62,7 @@ func (c crcCodec) openBody(f *frame, raw []byte) error {
 		if first := c.firstInEpilogue(); i >= first {
 			sent = epilogue[1+4*(i-first):]
 		}
-		if f.crc[i] = crc32.Checksum(f.segment[i], castagnoli); ^f.crc[i] != le.Uint32(sent) {
+		if f.crc[i] = crc.Update(0, f.segment[i]); ^f.crc[i] != le.Uint32(sent) {
 			return checksumError(f.tag, i, le.Uint32(sent))
 		}
 	}
@@ -84,7 +84,7 @@ func (c crcCodec) appendFrame(b *batch, t tag, p parts) {
 		var sum uint32
 		for _, part := range p.segment(i) {
 			if len(part.Bytes) > 0 {
-				sum = crc32.Update(sum, castagnoli, part.Bytes)
+				sum = crc.Update(sum, part.Bytes)
 				b.add(part.Bytes)
 			}
 		}

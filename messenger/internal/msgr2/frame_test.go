@@ -88,7 +88,7 @@ func TestFramesRoundTrip(t *testing.T) {
 			if err := readFrame(s); err != nil || !slices.EqualFunc(s.frame.segment[:], segments[:], bytes.Equal) {
 				t.Fatalf("lengths %v: %v", s.frame.length, err)
 			}
-			if !f.secure && s.frame.crc[segData] != crc32.Checksum(segments[segData], castagnoli) {
+			if !f.secure && s.frame.crc[segData] != crc32.Checksum(segments[segData], crc32.MakeTable(crc32.Castagnoli)) {
 				t.Fatal("the data's CRC is not reported")
 			}
 		}

@@ -1,0 +1,49 @@
+package crc
+
+import (
+	"hash/crc32"
+
+	"golang.org/x/sys/cpu"
+)
+
+// foldFrom is the size from which folding pays for its set-up. It is at least one round, 256 bytes.
+const foldFrom = 256
+
+var (
+	hasCRC32 = cpu.X86.HasSSE42
+	canFold  = hasCRC32 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
+
+	// Multiplying the halves of 16 bytes by a pair of these carries them 256, or 64, bytes forward.
+	factors = [4]uint64{power(2048 + 32), power(2048 - 32), power(512 + 32), power(512 - 32)}
+)
+
+// power returns x^n modulo the polynomial, bit-reflected and aligned for PCLMULQDQ.
+func power(n int) uint64 {
+	r := uint32(1 << 31)
+	for range n {
+		r = r>>1 ^ r&1*crc32.Castagnoli
+	}
+	return uint64(r) << 1
+}
+
+// Update continues a checksum over p, as crc32.Update does.
+func Update(sum uint32, p []byte) uint32 {
+	switch {
+	case len(p) < foldFrom && hasCRC32:
+		return short(sum, p)
+	case canFold:
+		whole := len(p) &^ 63
+		return short(fold(sum, p[:whole], &factors), p[whole:])
+	}
+	return crc32.Update(sum, castagnoli, p)
+}
+
+// short is a plain run of CRC32 instructions. Frame heads are short and many, and this spares them two indirect calls.
+//
+//go:noescape
+func short(sum uint32, p []byte) uint32
+
+// fold needs at least 256 bytes, and a multiple of 64.
+//
+//go:noescape
+func fold(sum uint32, p []byte, factors *[4]uint64) uint32
