@@ -93,11 +93,15 @@ func (ch *channel) Later() {
 func (n *nexus) endLingering() {
 	n.mu.Lock()
 	due := n.lingering
-	n.lingering = nil
+	n.lingering, n.spareLingering = n.spareLingering, nil
 	n.mu.Unlock()
 	for _, ch := range due {
 		ch.stream.Linger()
 	}
+	clear(due)
+	n.mu.Lock()
+	n.spareLingering = due[:0]
+	n.mu.Unlock()
 }
 
 type abandonedGrant struct {

@@ -22,6 +22,7 @@ type liveness struct {
 	nextBeat    core.Time
 	seenInputs  uint32
 	silentBeats int
+	beaten      bool // the last interval ended with a beat
 	echo        echo
 	wrote       atomic.Bool // set without the lock
 	greeted     bool        // the magic has been queued
@@ -84,10 +85,14 @@ func (n *nexus) beat(now core.Time) (queued bool) {
 			}
 		}
 	}
-	ask := n.askEcho(now)
-	queued = !n.wrote.Swap(false) && len(n.control) == 0 || ask != 0
-	if queued {
+	// Only a link in use is timed: an idle one should cost as few packets as can be.
+	var ask wire.Flags
+	wrote := n.wrote.Swap(false)
+	if wrote {
+		ask = n.askEcho(now)
+	}
+	if n.beaten = ask != 0 || !wrote && !n.beaten && len(n.control) == 0; n.beaten {
 		n.control = wire.Prefix{Type: wire.TypeBeat, Flags: ask}.Append(n.control, nil, n.info.Checksums)
 	}
-	return queued
+	return n.beaten
 }

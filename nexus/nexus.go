@@ -50,10 +50,10 @@ type nexus struct {
 	peak       int // the most channels at once
 	closing    int // channels whose farewell is unanswered
 
-	control   []byte // frames that go ahead of all data
-	ready     ring.Ring[*channel]
-	lingering []*channel
-	ackTimer  core.Timer
+	control                   []byte // frames that go ahead of all data
+	ready                     ring.Ring[*channel]
+	lingering, spareLingering []*channel
+	ackTimer                  core.Timer
 	liveness
 }
 

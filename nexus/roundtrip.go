@@ -7,7 +7,7 @@ import (
 	"github.com/goxio/goxio/internal/wire"
 )
 
-// Once in each timeout, a beat asks for an echo. That times the link as control frames see it.
+// Once in each timeout of use, a beat asks for an echo. That times the link as control frames see it.
 const (
 	flagAsk  = wire.FlagAnnounced
 	flagEcho = wire.FlagReplies

@@ -18,6 +18,8 @@ type acks struct {
 	controlDue  bool
 	ackDue      bool
 	ackSoon     bool // the peer holds a large buffer for us
+	ackShortly  bool // it holds a small one, or cannot otherwise learn that a message was handled
+	ackOnTick   bool
 	toldHandled uint64
 	probed      uint64 // the peer waits for handled to reach this
 
@@ -51,13 +53,42 @@ func (s *machine) settle(direct bool) {
 		if urgent || news && s.refusal != nil {
 			s.ackDue = true
 			s.sendControl(direct)
-		} else if news && !c.lingering {
-			c.lingering = true
-			c.ch.Later()
+		} else if news {
+			s.ackEventually()
 		}
 	}
 	if c.finPending {
 		c.checkDrained()
+	}
+}
+
+// ackEventually is for news that is not urgent. Small calls and replies acknowledge each
+// other, so the ack that ends a run of them waits for the session's next tick.
+func (s *machine) ackEventually() {
+	if c := s.conn; !s.ackShortly {
+		s.ackOnTick = true
+		s.touch()
+	} else if !c.lingering {
+		c.lingering = true
+		c.ch.Later()
+	}
+}
+
+// impliedAck acts on what a message says about the other lane. A reply acknowledges its
+// request; and a request, the reply that last named its slot.
+func (s *machine) impliedAck(in *incoming) {
+	switch l := &s.out[replies]; in.Type {
+	case wire.TypeReply:
+		if c := s.callFor(in); c != nil && c.seq < s.out[requests].next {
+			s.acknowledge(&s.out[requests], c.seq)
+		}
+	case wire.TypeCall, wire.TypeReceipt:
+		if seq := l.ring.First(); seq < l.next && (*l.ring.At(seq)).Slot == in.slot {
+			s.acknowledge(l, seq)
+		}
+	}
+	if in.Type == wire.TypeSend || in.size >= copyBelow {
+		s.ackShortly = true
 	}
 }
 
@@ -98,6 +129,7 @@ func (c *connection) writeAck(b *core.Batch) {
 		s.probed = 0
 	}
 	in := &s.in
+	s.ackShortly, s.ackOnTick = s.ackShortly && s.toldHandled < in[requests].queue.Last(), false
 	c.writeWords(b, wire.TypeAck, 0, in[requests].complete, in[replies].complete,
 		uint64(in[requests].toldLimit), uint64(in[replies].toldLimit), s.toldHandled)
 	if s.log.On() {

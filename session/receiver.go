@@ -134,11 +134,7 @@ func (s *machine) receiveMessage(f wire.Frame, loan *mempool.Buffer, inPlace boo
 		l.complete++
 	}
 	s.heard = true
-	if lane == replies {
-		if c := s.callFor(in); c != nil && c.seq < s.out[requests].next {
-			s.acknowledge(&s.out[requests], c.seq)
-		}
-	} else if in.detail != 0 {
+	if s.impliedAck(in); lane == requests && in.detail != 0 {
 		in.deadline = s.cfg.Host.Now() + time.Duration(in.detail)*time.Millisecond
 	}
 	if loan != nil {

@@ -85,6 +85,10 @@ func (s *machine) tick() {
 	}
 	if due(s.idleAt) {
 		s.takeStock(now)
+		if s.ackOnTick {
+			s.ackDue = true
+			s.sendControl(false)
+		}
 		if s.idleAt = now + idleAfter; !s.busy {
 			s.idleAt = 0
 			s.shrink()
