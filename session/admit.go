@@ -15,9 +15,9 @@ import (
 
 // waits has what the next message to be admitted is queued for.
 type waits struct {
-	throttle, reserve       *budget.Budget
-	forThrottle, forReserve budget.Waiter
-	alloc                   *allocation
+	throttle, reserve, promises         *budget.Budget
+	forThrottle, forReserve, forPromise budget.Waiter
+	alloc                               *allocation
 }
 
 type allocation struct {
@@ -33,7 +33,7 @@ func (s *machine) waitsOf(l *receiver) *waits {
 			s.progress()
 		}
 		wake := func() { s.cfg.Host.Go(resume) }
-		l.waits = &waits{forThrottle: budget.Waiter{Wake: wake}, forReserve: budget.Waiter{Wake: wake}}
+		l.waits = &waits{forThrottle: budget.Waiter{Wake: wake}, forReserve: budget.Waiter{Wake: wake}, forPromise: budget.Waiter{Wake: wake}}
 	}
 	return l.waits
 }
@@ -49,12 +49,15 @@ func (l *receiver) stopWaiting() {
 	if w.reserve != nil {
 		w.reserve.Cancel(&w.forReserve)
 	}
+	if w.promises != nil {
+		w.promises.Cancel(&w.forPromise)
+	}
 	if w.alloc != nil {
 		if w.alloc.cancel(); w.alloc.buffer != nil {
 			w.alloc.buffer.Release()
 		}
 	}
-	w.throttle, w.reserve, w.alloc = nil, nil, nil
+	w.throttle, w.reserve, w.promises, w.alloc = nil, nil, nil, nil
 }
 
 func (s *machine) Admit() {
@@ -125,6 +128,9 @@ func (s *machine) admitLarge(lane int, in *incoming, throttle *core.Throttle) bo
 		if in.loan != nil && !in.untrusted && (!s.opts.Align || aligned(in.loan.Bytes())) {
 			return true
 		}
+		if reserve == nil && !s.promise(l, in) {
+			return false
+		}
 		size := in.size
 		if s.opts.Align {
 			padding = -(size - in.segmentSize(len(in.Data)-1)) & (pageSize - 1)
@@ -138,6 +144,22 @@ func (s *machine) admitLarge(lane int, in *incoming, throttle *core.Throttle) bo
 		in.copyLoan(buffer, padding)
 	} else {
 		s.grant(l, in, buffer, padding)
+	}
+	return true
+}
+
+// hugeMessage is the size beyond which a request needs a promise.
+const hugeMessage = 64 << 20
+
+// promise keeps huge requests that have yet to arrive to half the pool, so that peers that
+// announce them and send nothing hold up no smaller one. A throttle, if any, does that instead.
+func (s *machine) promise(l *receiver, in *incoming) bool {
+	if in.announced && in.size > hugeMessage && !in.promised {
+		w := s.waitsOf(l)
+		if w.promises = s.table.promises; !w.promises.Request(&w.forPromise, int64(in.size)) {
+			return false
+		}
+		in.promised, w.promises = true, nil
 	}
 	return true
 }

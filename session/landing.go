@@ -14,6 +14,7 @@ import (
 // An arrival is the progress of an announced message. Its chunks come in order, and none spans two segments.
 type arrival struct {
 	sizes    []int
+	promised bool
 	awaited  bool
 	placed   bool // the peer was given target
 	revoking bool
@@ -65,6 +66,10 @@ func (in *incoming) stopAwaiting() {
 	if in.awaited {
 		in.awaited = false
 		in.lane.awaited--
+	}
+	if in.promised {
+		in.promised = false
+		in.s.table.promises.Release(int64(in.size))
 	}
 }
 

@@ -189,6 +189,8 @@ func (s *machine) receiverWait(lane int) string {
 	switch {
 	case l.waits != nil && l.waits.throttle != nil:
 		return "room in the throttle"
+	case l.waits != nil && l.waits.promises != nil:
+		return "other huge messages to arrive"
 	case l.waits != nil && l.waits.alloc != nil:
 		return "memory in the pool"
 	case next != nil && (s.oneWay || s.dispatching || s.running >= s.cfg.MaxHandlers):

@@ -17,6 +17,7 @@ import (
 type table struct {
 	cfg             core.SessionConfig
 	standing, grown *budget.Budget // window memory
+	promises        *budget.Budget // pool memory for huge requests that have yet to arrive
 	replyReserve    *budget.Budget
 
 	mu       sync.Mutex
@@ -37,6 +38,7 @@ func NewTable(cfg core.SessionConfig) core.Sessions {
 	return &table{
 		cfg:      cfg,
 		standing: budget.New(0, cfg.WindowMemory/2), grown: budget.New(0, cfg.WindowMemory/2),
+		promises:     budget.New(0, cfg.Pool.Limit()/2),
 		replyReserve: budget.New(1, 0),
 		accepted:     map[wire.Token]claim{},
 	}

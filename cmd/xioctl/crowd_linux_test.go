@@ -97,6 +97,6 @@ func TestServerCarriesOnAmid5000SessionsThatAnnounce2GiB(t *testing.T) {
 			must(io.ReadFull(conn, frame.Payload()))
 		}
 		must(conn.Write(huge))
-	}, 64, 16<<10)
-	awaitStatus(t, server.socket, `! the pool is exhausted and \d{2,} wait for it`)
+	}, 64, 1<<20)
+	awaitStatus(t, server.socket, `other huge messages to arrive`)
 }
