@@ -25,6 +25,7 @@ func (s scenario) name() string {
 var scenarios = []scenario{
 	streamsBothWays,
 	closeDeliversWrittenBytes,
+	listenersLastWordsArrive,
 	slowReaderStopsWriterWithoutRNR,
 	placesPayloads,
 	accessesOneSidedly,

@@ -16,6 +16,28 @@ import (
 	"github.com/goxio/goxio/mempool"
 )
 
+// closeOnFailure does what the layer above would. A handle can fail after its last write
+// has returned, and its idle peer learns of that only when it is closed.
+func closeOnFailure(ends ...end) (stop func()) {
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case <-stopping:
+				return
+			case <-time.After(20 * time.Millisecond):
+			}
+			for _, e := range ends {
+				if e.Access(true, nil, func(error) {}) != nil { // unlike Write, it is safe beside a writer
+					e.Close()
+				}
+			}
+		}
+	}()
+	return func() { close(stopping); <-stopped }
+}
+
 // wholeLife makes every kind of call that the transport has, and stops at the first error.
 func wholeLife(ctx context.Context, lab *Lab, pool *mempool.Pool) error {
 	cfg := rdma.Config{Provider: lab.Provider, Linger: 40 * time.Millisecond}
@@ -35,6 +57,7 @@ func wholeLife(ctx context.Context, lab *Lab, pool *mempool.Pool) error {
 	accepted := must(ln.Accept())
 	defer accepted.Close()
 	a, b := newEnd(dialled), newEnd(accepted)
+	defer closeOnFailure(a, b)()
 	if err := errors.Join(exchange(a, b, 60<<10), exchange(b, a, 10)); err != nil || !lab.Windows {
 		return err
 	}

@@ -57,6 +57,29 @@ func closeDeliversWrittenBytes(t *testing.T, lab *Lab) {
 	}
 }
 
+// The listener writes and closes at once, often before the dialler's first packet has come.
+func listenersLastWordsArrive(t *testing.T, lab *Lab) {
+	p := lab.pair(t, rdma.Config{Linger: patient})
+	words := noise(100)
+	for range 10 {
+		check(t, together(func() error {
+			h := must(p.ln.Accept())
+			defer h.Close()
+			if n, err := h.Write([]transport.Piece{{Bytes: words}}); n != len(words) {
+				t.Errorf("the first write took %d bytes: %v", n, err)
+			}
+			return nil
+		}, func() error {
+			h, err := p.client.Dial(patience(t), p.target, nil)
+			if err != nil {
+				return err
+			}
+			defer h.Close()
+			return newEnd(h).expect(words)
+		}))
+	}
+}
+
 // The model fails the test at any receiver-not-ready; Soft-RoCE counts them.
 func slowReaderStopsWriterWithoutRNR(t *testing.T, lab *Lab) {
 	notReady := func() string {

@@ -49,7 +49,7 @@ func (h *handle) drain() {
 		}
 		h.wakeAll()
 	}
-	// From here on the cause is set, so only this goroutine posts.
+	// From here on the cause is set, so nothing new is staged.
 	gone := func() bool { return g.failed.Load() || h.device.failed.Load() }
 	if healthy {
 		h.awaitFor(linger, func() bool { return h.sends.Len() == 0 || h.stopped || gone() })
@@ -104,6 +104,7 @@ func (h *handle) reclaim(freed bool) {
 	g.mu.Lock()
 	defer g.unlock()
 	g.poll(false) // other devices leave completions behind, which must not crowd out a successor's
+	h.dropHeld()
 	for h.sends.Len() > 0 {
 		if s := h.sends.Pop(); freed && s.revoked == nil && !s.endsAccess {
 			h.retire(s)

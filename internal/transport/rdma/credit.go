@@ -35,6 +35,7 @@ type link struct {
 }
 
 func (h *handle) onPacket(s slot, length int) {
+	h.open = h.open || h.accepted
 	if h.err != nil {
 		h.receives.recycle(s)
 		return
@@ -46,7 +47,6 @@ func (h *handle) onPacket(s slot, length int) {
 	if err != nil {
 		h.violated(err)
 	}
-	h.open = h.open || h.accepted
 	if err != nil || length == headerSize {
 		h.receives.recycle(s)
 		return

@@ -166,6 +166,7 @@ func (h *handle) failure() error {
 
 // progress follows a batch of completions.
 func (h *handle) progress() {
+	h.releaseHeld()
 	h.pump()
 	if h.inbox.Len() > 0 {
 		h.ready.Store(true)

@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/goxio/goxio/internal/ring"
 	"github.com/goxio/goxio/internal/transport"
@@ -20,7 +21,8 @@ const (
 // for it or a later request was polled, so the last request of each post is signalled.
 type sender struct {
 	sends       ring.Ring[send]
-	accepted    bool // the peer dialled
+	accepted    bool                // the peer dialled
+	held        []verbs.SendRequest // written before the dialler's first packet
 	packetSize  int
 	inline      int
 	own         slot // never returned to the pool, so that other handles cannot stall this one
@@ -69,7 +71,7 @@ func (h *handle) WaitWrite() error {
 }
 
 func (h *handle) hasRoom() bool {
-	return h.cause == nil && h.open && h.sends.Len() < h.device.sendDepth-reservedSends
+	return h.cause == nil && h.sends.Len() < h.device.sendDepth-reservedSends
 }
 
 // pack stages requests for a prefix of pieces.
@@ -190,11 +192,38 @@ func (h *handle) post() {
 	g := h.group
 	if len(g.batch) > 0 && h.cause == nil {
 		g.batch[len(g.batch)-1].Signaled = true
-		if _, err := h.qp.PostSend(g.batch); err != nil {
-			h.failCall(err)
-		}
+		h.submit(g.batch)
 	}
 	g.batch = g.batch[:0]
+}
+
+func (h *handle) submit(requests []verbs.SendRequest) {
+	if !h.open {
+		if h.held == nil {
+			h.group.attention.Add(1) // or nobody might poll for that packet
+		}
+		for _, r := range requests {
+			r.Segments = slices.Clone(r.Segments)
+			h.held = append(h.held, r)
+		}
+	} else if _, err := h.qp.PostSend(requests); err != nil {
+		h.failCall(err)
+	}
+}
+
+// releaseHeld also runs while Close lingers, so that a listener's last words get through.
+func (h *handle) releaseHeld() {
+	if held := h.held; held != nil && h.open && !h.stopped && !h.broken {
+		h.dropHeld()
+		h.submit(held)
+	}
+}
+
+func (h *handle) dropHeld() {
+	if h.held != nil {
+		h.held = nil
+		h.group.attention.Add(-1)
+	}
 }
 
 func (h *handle) failCall(err error) { h.fail(fmt.Errorf("rdma: %s: %w", h.device.limits.Name, err)) }
