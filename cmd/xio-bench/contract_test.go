@@ -40,6 +40,28 @@ func TestEveryLayerOperationAndStyle(t *testing.T) {
 	}
 }
 
+func TestBidirectional(t *testing.T) {
+	for _, transport := range hostTransports() {
+		for _, flags := range []string{
+			"--size 70K --zero-copy", "--op send --style blocking", "--api messenger --style blocking --size 70K", "--api messenger --op send",
+		} {
+			t.Run(transport+" "+flags, func(t *testing.T) {
+				line := fmt.Sprintf("run %s %s --bidirectional --verify --depth 5 --connections 2 --warmup 5ms --count 500", transport, flags)
+				if r := expectClean(t, line, transport, 500); r.reverse().Ops == 0 || r.Reverse.OpsPerSec <= 0 {
+					t.Errorf("the server sent %+v", r.Reverse)
+				}
+			})
+		}
+	}
+	invoke(t.Context(), "run tcp --op read --bidirectional").expect(t, exitUsage, "only calls and sends")
+}
+
+func TestTheServersLanesCountAsConnections(t *testing.T) {
+	uri := startProcess(t, "serve tcp://127.0.0.1:0 --max-connections 4").listening(t)
+	invoke(t.Context(), "run --bidirectional --style blocking --depth 5 "+uri).expect(t, exitFailed, "limit of 4 connections")
+	expectClean(t, "run --bidirectional --style blocking --depth 4 --count 20 --repeat 2 "+uri, "tcp", 20)
+}
+
 func TestADepthBeyondTheSendQueue(t *testing.T) {
 	expectClean(t, "run tcp --api messenger --size 1M --depth 300 --count 320 --verify", "tcp", 320)
 }

@@ -24,6 +24,7 @@ const maxLatency = time.Hour
 // A pass is one stretch of work by all lanes, from idle to idle.
 type pass struct {
 	epoch   time.Time
+	before  uint64 // operations that earlier passes completed
 	stop    atomic.Bool
 	running sync.WaitGroup
 
@@ -80,6 +81,36 @@ type slot struct {
 	index    uint32 // among the session's slots
 	uses     uint64
 	transfer [1]xio.Transfer
+}
+
+// A tally is what some lanes have done, over all their passes.
+type tally struct {
+	Started   uint64 `json:"started"`
+	Completed uint64 `json:"completed"`
+	Errors    uint64 `json:"errors"`
+	Corrupt   uint64 `json:"corrupt"`
+}
+
+// tallyOf is for lanes that do not run.
+func tallyOf(lanes []*lane) (t tally) {
+	for _, l := range lanes {
+		t = tally{t.Started + l.started, t.Completed + l.completed, t.Errors + l.errors, t.Corrupt + l.corrupt}
+	}
+	return t
+}
+
+func progressOf(lanes []*lane) (n uint64) {
+	for _, l := range lanes {
+		n += l.progress.Load()
+	}
+	return n
+}
+
+func newLanes(p plan, ch channel, request *payload, remote xio.Handle) (lanes []*lane) {
+	for id := range p.lanes() {
+		lanes = append(lanes, newLane(p, id, ch, request, remote))
+	}
+	return lanes
 }
 
 func newLane(p plan, id int, ch channel, request *payload, remote xio.Handle) *lane {

@@ -60,6 +60,9 @@ func (p *printer) finish() error {
 
 func remarks(r *result) string {
 	var notes []string
+	if back := r.Reverse; back != nil {
+		notes = append(notes, fmt.Sprintf("%s ops/s and %.1f MB/s the other way", formatRate(back.OpsPerSec), back.BytesPerSec/1e6))
+	}
 	if s := r.Spread; s != nil {
 		notes = append(notes, fmt.Sprintf("%s to %s ops/s in %d runs", formatRate(s.OpsPerSec[0]), formatRate(s.OpsPerSec[1]), s.Repeats))
 	}
@@ -69,7 +72,7 @@ func remarks(r *result) string {
 		}
 	}
 	if r.Plan.Verify && r.Errors == 0 && r.damage() == nil {
-		notes = append(notes, fmt.Sprint(r.Ops, " verified"))
+		notes = append(notes, fmt.Sprint(r.Ops+r.reverse().Ops, " verified"))
 	}
 	if r.Interrupted {
 		notes = append(notes, "interrupted")
@@ -96,6 +99,7 @@ func csvRecord(r *result) (names, values []string) {
 		{"p50_ns", int64(r.Latency.P50)}, {"p99_ns", int64(r.Latency.P99)}, {"p999_ns", int64(r.Latency.P999)}, {"max_ns", int64(r.Latency.Max)},
 		{"allocs_per_op", r.AllocsPerOp}, {"cpu_ns_per_op", r.CPUPerOp},
 		{"errors", r.Errors}, {"lost", r.Lost}, {"duplicated", r.Duplicated}, {"corrupt", r.Corrupt}, {"reconnects", r.Reconnects},
+		{"reverse_ops_per_sec", r.reverse().OpsPerSec},
 	} {
 		value := fmt.Sprint(column.value)
 		if f, ok := column.value.(float64); ok {

@@ -66,6 +66,8 @@ type plan struct {
 	Depth     int64  `json:"depth"`
 	ZeroCopy  bool   `json:"zero_copy"`
 	Verify    bool   `json:"verify"`
+	// Bidirectional has the server make the same operations toward the client.
+	Bidirectional bool `json:"bidirectional,omitempty"`
 }
 
 func (p plan) validate(sizeLimit byteSize) error {
@@ -74,6 +76,8 @@ func (p plan) validate(sizeLimit byteSize) error {
 		return fmt.Errorf("unknown operation %q", p.Op)
 	case p.isRemote() && (p.API != apiXio || p.Size == 0):
 		return fmt.Errorf("a %s needs the xio API, and a size of at least one byte", p.Op)
+	case p.isRemote() && p.Bidirectional:
+		return errors.New("only calls and sends can be bidirectional")
 	case p.Depth < 1 || p.Depth > maxDepth:
 		return fmt.Errorf("a depth of %d is not from 1 to %d", p.Depth, maxDepth)
 	case min(p.Size, p.ReplySize) < 0:
@@ -93,6 +97,14 @@ func (p plan) lanes() int {
 	return 1
 }
 
+// weight is how many connections the plan counts as: one, or one for each lane that the server runs.
+func (p plan) weight() int {
+	if p.Bidirectional {
+		return p.lanes()
+	}
+	return 1
+}
+
 // A request is a control message from a client. With nothing but its version, it asks for
 // the server's usage.
 type request struct {
@@ -101,6 +113,8 @@ type request struct {
 	Plan    *plan `json:"plan,omitempty"`
 	// Touch, with a plan, has the server read every payload byte.
 	Touch bool `json:"touch,omitempty"`
+	// Reverse starts or stops the server's operations in a bidirectional run.
+	Reverse string `json:"reverse,omitempty"`
 	// Last ends the session's run, and asks for its counts.
 	Last bool `json:"last,omitempty"`
 }
@@ -110,9 +124,10 @@ type response struct {
 	// Wait says why the server is not yet in the mode that was asked for.
 	Wait string `json:"wait,omitempty"`
 	// Handle, in answer to a plan, names the memory to read or write.
-	Handle []byte `json:"handle,omitempty"`
-	Counts counts `json:"counts"`
-	Usage  usage  `json:"usage"`
+	Handle  []byte       `json:"handle,omitempty"`
+	Reverse *reversePass `json:"reverse,omitempty"`
+	Counts  counts       `json:"counts"`
+	Usage   usage        `json:"usage"`
 }
 
 func parseRequest(body []byte) (r request, err error) {

@@ -41,8 +41,8 @@ func (p plan) localMemory(filled bool, get func(int) (*mempool.Buffer, error)) (
 }
 
 // expose opens the job's memory to the client, and returns the handle.
-func (j *job) expose(peer bufferSource, get func(int) (*mempool.Buffer, error)) (handle []byte, err error) {
-	session, ok := peer.(*xio.Session)
+func (j *job) expose(peer channel, get func(int) (*mempool.Buffer, error)) (handle []byte, err error) {
+	ch, ok := peer.(xioChannel)
 	if !ok {
 		return nil, errors.New("only the xio API has remote memory")
 	}
@@ -53,7 +53,7 @@ func (j *job) expose(peer bufferSource, get func(int) (*mempool.Buffer, error)) 
 	if j.exposed, err = j.localMemory(j.Op == opWrite, get); err != nil {
 		return nil, err
 	}
-	if j.exposure, err = session.Expose(j.exposed.buffer.Segment(), access); err != nil {
+	if j.exposure, err = ch.session.Expose(j.exposed.buffer.Segment(), access); err != nil {
 		return nil, err
 	}
 	return j.exposure.Handle().MarshalBinary()

@@ -13,12 +13,12 @@ import (
 	"github.com/goxio/goxio/xio"
 )
 
-// A responder is the server's end of one session, on either API. Handlers reach its job
-// with no lock. Lock order: responder.mu, server.mu.
+// A responder is the answering end of one session, on either API. Handlers reach its job
+// with no lock. Lock order: responder.mu, reverse.mu, server.mu.
 type responder struct {
-	server *server
+	server *server // nil in the client of a bidirectional run
 	mode   mode
-	peer   bufferSource
+	peer   channel
 
 	job      atomic.Pointer[job] // set once
 	planning atomic.Bool
@@ -27,69 +27,8 @@ type responder struct {
 	closed bool
 }
 
-// A bufferSource is a session or a connection: it has memory that reaches its peer with no copy.
-type bufferSource interface {
-	Buffer(ctx context.Context, n int) (*mempool.Buffer, error)
-}
-
-// A job is an accepted plan, and what has come of it.
-type job struct {
-	plan
-	touch bool
-	reply payload
-	next  []atomic.Uint64 // for each lane, the sequence number that is due
-
-	exposed  payload
-	exposure *xio.Exposure
-
-	handled, skipped, duplicated, corrupt atomic.Uint64
-}
-
-func (s *server) newResponder(m mode, peer bufferSource) *responder {
+func (s *server) newResponder(m mode, peer channel) *responder {
 	return &responder{server: s, mode: m, peer: peer}
-}
-
-// handle takes one measured message and returns the data of its reply.
-func (r *responder) handle(header []byte, data []xio.Segment) []xio.Segment {
-	j := r.job.Load()
-	if j == nil {
-		return nil
-	}
-	j.handled.Add(1)
-	if j.Verify {
-		return j.reply.data(j.verify(header, data).window())
-	}
-	if j.touch {
-		for i := range data {
-			touch(data[i].Bytes)
-		}
-	}
-	return j.reply.data(0)
-}
-
-func (j *job) verify(header []byte, data []xio.Segment) stamp {
-	s, ok := parseStamp(header)
-	if !ok || uint64(s.lane) >= uint64(len(j.next)) {
-		j.corrupt.Add(1)
-		return s
-	}
-	if j.Op == opWrite {
-		data = []xio.Segment{j.slotRange(&j.exposed, s.lane)}
-	}
-	if !s.matches(data, j.Size) {
-		j.corrupt.Add(1)
-	}
-	if due := j.next[s.lane].Load(); s.seq < due {
-		j.duplicated.Add(1)
-	} else {
-		j.skipped.Add(s.seq - due)
-		j.next[s.lane].Store(s.seq + 1)
-	}
-	return s
-}
-
-func (j *job) counts() counts {
-	return counts{j.handled.Load(), j.skipped.Load(), j.duplicated.Load(), j.corrupt.Load()}
 }
 
 // guard runs a handler that may overlap with close, and keeps the reply's buffer for it.
@@ -117,12 +56,14 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 	resp, restart := response{}, false
 	switch {
 	case err != nil:
-	case req.Plan != nil:
+	case r.server == nil:
+		err = errors.New("a client takes no control messages")
+	case req.Plan != nil || req.Reverse != "":
 		r.planning.Store(true)
-		go func() { // Getting memory may block.
-			handle, err := r.accept(*req.Plan, req.Touch)
+		go func() {
+			resp, err := r.slowControl(req)
 			r.planning.Store(false)
-			answer(response{Handle: handle}, err)
+			answer(resp, err)
 		}()
 		return
 	case req.Mode != nil:
@@ -143,6 +84,18 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 	}
 }
 
+// slowControl carries out the requests that may wait, for memory or for lanes.
+func (r *responder) slowControl(req request) (resp response, err error) {
+	if req.Plan != nil {
+		resp.Handle, err = r.accept(*req.Plan, req.Touch)
+	} else if j := r.job.Load(); j != nil {
+		resp.Reverse, err = j.reverse.command(req.Reverse)
+	} else {
+		err = errors.New("the session has no plan")
+	}
+	return resp, err
+}
+
 func (r *responder) accept(p plan, touch bool) (handle []byte, err error) {
 	if err := p.validate(r.server.limits.MaxSize); err != nil {
 		return nil, err
@@ -152,7 +105,7 @@ func (r *responder) accept(p plan, touch bool) (handle []byte, err error) {
 	if r.closed || r.job.Load() != nil {
 		return nil, errors.New("a session takes one plan")
 	}
-	if err := r.server.admit(p.mode); err != nil {
+	if err := r.server.admit(p); err != nil {
 		return nil, err
 	}
 
@@ -160,13 +113,19 @@ func (r *responder) accept(p plan, touch bool) (handle []byte, err error) {
 	if p.ZeroCopy {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
-		get = func(n int) (*mempool.Buffer, error) { return r.peer.Buffer(ctx, n) }
+		get = func(n int) (*mempool.Buffer, error) { return r.peer.buffer(ctx, n) }
 	}
-	j := &job{plan: p, touch: touch, next: make([]atomic.Uint64, p.Depth)}
-	if j.reply, err = newPayload(p.ReplySize, p.Verify, get); err != nil {
-		err = fmt.Errorf("no memory for a reply of %v: %w", byteSize(p.ReplySize), err)
-	} else if p.isRemote() {
+	j, err := newJob(p, touch, get)
+	switch {
+	case err != nil:
+		r.server.leave(p)
+		return nil, err
+	case p.isRemote():
 		handle, err = j.expose(r.peer, get)
+	case p.Bidirectional:
+		j.reverse = new(reverse)
+		j.reverse.request, err = p.localMemory(false, get)
+		j.reverse.lanes = newLanes(p, r.peer, &j.reverse.request, xio.Handle{})
 	}
 	if err != nil {
 		r.end(j)
@@ -182,7 +141,13 @@ func (r *responder) end(j *job) {
 	}
 	j.exposed.release()
 	j.reply.release()
-	r.server.leave()
+	switch {
+	case r.server == nil:
+	case j.reverse != nil:
+		j.reverse.close(func() { r.server.leave(j.plan) })
+	default:
+		r.server.leave(j.plan)
+	}
 }
 
 // close frees the job, at the end of the run or of the session.

@@ -29,6 +29,7 @@ type result struct {
 	BytesPerSec float64 `json:"bytes_per_sec"`
 	Latency     latency `json:"latency_ns"`
 	Samples     int64   `json:"latency_samples"`
+	Reverse     *pace   `json:"reverse,omitempty"`
 
 	AllocsPerOp    float64 `json:"allocs_per_op"`
 	CPUPerOp       float64 `json:"cpu_ns_per_op"`
@@ -44,6 +45,15 @@ type result struct {
 	Spread      *spread `json:"spread,omitempty"`
 	Host        host    `json:"host"`
 }
+
+// A pace is what the server sent in a bidirectional run.
+type pace struct {
+	Ops         uint64  `json:"ops"`
+	OpsPerSec   float64 `json:"ops_per_sec"`
+	BytesPerSec float64 `json:"bytes_per_sec"`
+}
+
+func (r *result) reverse() pace { return valueOr(r.Reverse, pace{}) }
 
 type latency struct {
 	P50  time.Duration `json:"p50"`
@@ -92,7 +102,7 @@ func (r *result) setPace(ops uint64, elapsed time.Duration, h *hdrhistogram.Hist
 }
 
 func (r *result) setCost(client, server usage) {
-	if ops := float64(r.Ops); ops > 0 {
+	if ops := float64(r.Ops + r.reverse().Ops); ops > 0 {
 		r.AllocsPerOp = float64(client.Allocs+server.Allocs) / ops
 		r.CPUPerOp, r.ServerCPUPerOp = float64(client.CPU+server.CPU)/ops, float64(server.CPU)/ops
 	}

@@ -28,6 +28,8 @@ type runCommand struct {
 	Depth       sweep    `default:"1" placeholder:"DEPTHS" help:"Operations in flight per session; 1,64 and 1..64 sweep (${default})."`
 	Connections int      `default:"1" placeholder:"N" help:"Sessions, each on a link of its own (${default})."`
 
+	Bidirectional bool `help:"Have the server make the same calls or sends toward the client, on the same sessions."`
+
 	Duration *time.Duration `xor:"length" placeholder:"DURATION" help:"How long to measure (3s)."`
 	Count    *uint64        `xor:"length" placeholder:"N" help:"How many operations to measure, over all sessions."`
 	Warmup   *time.Duration `placeholder:"DURATION" help:"How long to run unmeasured first (150ms; none with --count)."`
@@ -89,7 +91,7 @@ func (c *runCommand) workloads() ([]workload, error) {
 	var points []workload
 	for _, size := range c.Size {
 		for _, depth := range c.Depth {
-			p := plan{mode: m, Op: c.Op, Size: size, ReplySize: int64(c.ReplySize), Depth: depth, ZeroCopy: c.ZeroCopy, Verify: c.Verify}
+			p := plan{mode: m, Op: c.Op, Size: size, ReplySize: int64(c.ReplySize), Depth: depth, ZeroCopy: c.ZeroCopy, Verify: c.Verify, Bidirectional: c.Bidirectional}
 			if p.Op != opCall {
 				p.ReplySize = 0
 			}

@@ -210,22 +210,22 @@ func (s *server) requestMode(m mode) (wait string, change bool) {
 	return "it is changing its settings", change
 }
 
-// admit counts one more job, which holds the server in mode m until leave.
-func (s *server) admit(m mode) error {
+// admit counts one more job, which holds the server in its mode until leave.
+func (s *server) admit(p plan) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.restarting || m != s.mode:
+	case s.restarting || p.mode != s.mode:
 		return errors.New("another client has changed the server's settings")
-	case s.jobs >= s.limits.MaxConnections:
+	case s.jobs+p.weight() > s.limits.MaxConnections:
 		return fmt.Errorf("the limit of %d connections is reached", s.limits.MaxConnections)
 	}
-	s.jobs++
+	s.jobs += p.weight()
 	return nil
 }
 
-func (s *server) leave() {
+func (s *server) leave(p plan) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.jobs--
+	s.jobs -= p.weight()
 }

@@ -32,7 +32,7 @@ func (e environment) newEndpoint(m mode) (*xio.Endpoint, error) {
 	return xio.New(xio.Config(e))
 }
 
-// A channel is the client's end of one session, on either API.
+// A channel is the sending end of one session, on either API.
 type channel interface {
 	// control makes a call whose request and reply are headers alone.
 	control(ctx context.Context, body []byte) ([]byte, error)
@@ -53,6 +53,7 @@ type route struct {
 	uris      []string
 	noUpgrade bool
 	log       *zap.Logger // for the messenger, which does not take its endpoint's
+	responder *responder  // answers the server, in a bidirectional run
 }
 
 func isV2(uri string) bool { return strings.HasPrefix(uri, "v2:") }

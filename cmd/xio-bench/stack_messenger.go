@@ -23,7 +23,7 @@ const (
 	typeReply
 )
 
-// A messengerChannel has a messenger to itself, since one holds a single connection to a peer.
+// A client's messengerChannel has a messenger to itself, since one holds a single connection to a peer.
 type messengerChannel struct {
 	messenger *messenger.Messenger
 	conn      *messenger.Conn
@@ -38,8 +38,13 @@ func dialMessenger(ctx context.Context, endpoint *xio.Endpoint, r route) (channe
 		}
 		server.Addrs = append(server.Addrs, addr)
 	}
+	var callbacks messenger.Dispatcher
+	if r.responder != nil {
+		callbacks = (&dispatcher{mode: r.responder.mode}).callbacks()
+	}
 	m, err := messenger.New(messenger.Config{
 		Name:                 entity.Client(rand.Int64()),
+		Dispatcher:           callbacks,
 		Endpoint:             endpoint,
 		Logger:               r.log,
 		AllowUnauthenticated: true,
@@ -57,6 +62,7 @@ func dialMessenger(ctx context.Context, endpoint *xio.Endpoint, r route) (channe
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
+	conn.SetState(r.responder)
 	return messengerChannel{m, conn}, nil
 }
 
@@ -120,14 +126,7 @@ func (c messengerChannel) close(ctx context.Context) {
 // listenMessenger serves the messenger API on uris.
 func (s *server) listenMessenger(ctx context.Context, l *listening, uris []string) error {
 	d := &dispatcher{server: s, mode: l.mode}
-	callbacks := messenger.Dispatcher{Message: d.dispatch, Reset: d.forget}
-	if l.mode.Style == styleAsync {
-		callbacks.Fast = func(in *messenger.Received) bool {
-			d.dispatch(in)
-			return true
-		}
-	}
-	osd, err := messenger.New(messenger.Config{Name: entity.OSD(0), Dispatcher: callbacks, Endpoint: l.endpoint, Logger: s.Logger, AllowUnauthenticated: true})
+	osd, err := messenger.New(messenger.Config{Name: entity.OSD(0), Dispatcher: d.callbacks(), Endpoint: l.endpoint, Logger: s.Logger, AllowUnauthenticated: true})
 	if err != nil {
 		return err
 	}
@@ -160,6 +159,17 @@ type dispatcher struct {
 	adopted sync.Map // the connections that have a responder
 }
 
+func (d *dispatcher) callbacks() messenger.Dispatcher {
+	callbacks := messenger.Dispatcher{Message: d.dispatch, Reset: d.forget}
+	if d.mode.Style == styleAsync {
+		callbacks.Fast = func(in *messenger.Received) bool {
+			d.dispatch(in)
+			return true
+		}
+	}
+	return callbacks
+}
+
 func (d *dispatcher) dispatch(in *messenger.Received) {
 	r, _ := in.Conn().State().(*responder)
 	switch {
@@ -184,13 +194,13 @@ func (d *dispatcher) dispatch(in *messenger.Received) {
 }
 
 func answerMessage(r *responder, in *messenger.Received) {
-	if data := r.handle(in.Front, in.Data); in.Type == typeCall {
+	if data := r.job.Load().handle(in.Front, in.Data); in.Type == typeCall {
 		_ = in.Reply(messenger.Message{Type: typeReply, Front: in.Front, Data: data})
 	}
 }
 
 func (d *dispatcher) adopt(conn *messenger.Conn) *responder {
-	r := d.server.newResponder(d.mode, conn)
+	r := d.server.newResponder(d.mode, messengerChannel{conn: conn})
 	conn.SetState(r)
 	d.adopted.Store(conn, nil)
 	return r

@@ -15,8 +15,12 @@ const greeting = "xio-bench"
 type xioChannel struct{ session *xio.Session }
 
 func dialXio(ctx context.Context, endpoint *xio.Endpoint, r route) (channel, error) {
+	handler := xio.Handler{SendQueue: sendQueue}
+	if r.responder != nil {
+		handler = xioHandler(r.responder)
+	}
 	session, err := endpoint.DialWith(ctx, xio.DialConfig{
-		Handler:   xio.Handler{SendQueue: sendQueue},
+		Handler:   handler,
 		Data:      []byte(greeting),
 		NoUpgrade: r.noUpgrade,
 		OwnLink:   true,
@@ -96,7 +100,7 @@ func (s *server) listenXio(ctx context.Context, l *listening, uris []string) err
 			if string(offer.Session.Peer().Data) != greeting {
 				return errors.New("this is an xio-bench server on the xio API")
 			}
-			offer.Handler = xioHandler(s.newResponder(l.mode, offer.Session))
+			offer.Handler = xioHandler(s.newResponder(l.mode, xioChannel{offer.Session}))
 			return nil
 		},
 	}, uris...)
@@ -110,7 +114,7 @@ func (s *server) listenXio(ctx context.Context, l *listening, uris []string) err
 func xioHandler(r *responder) xio.Handler {
 	inline := r.mode.Style == styleAsync
 	return xio.Handler{
-		Inline: inline,
+		Inline: inline, SendQueue: sendQueue,
 		Message: func(request *xio.Request) {
 			switch {
 			case len(request.Header) > stampSize:
@@ -134,7 +138,7 @@ func xioHandler(r *responder) xio.Handler {
 }
 
 func answerRequest(r *responder, request *xio.Request) {
-	if data := r.handle(request.Header, request.Data); request.IsCall() {
+	if data := r.job.Load().handle(request.Header, request.Data); request.IsCall() {
 		_ = request.Reply(xio.Message{Header: request.Header, Data: data})
 	}
 }

@@ -38,6 +38,10 @@ type trialSession struct {
 	channel
 	request payload
 	lanes   []*lane
+
+	// In a bidirectional run.
+	responder *responder
+	reverse   reversePass
 }
 
 // measure returns a result, unless the sessions could not be set up, and the first error.
@@ -58,7 +62,7 @@ func measure(ctx context.Context, endpoint *xio.Endpoint, r route, w workload, l
 	res := newResult(w)
 	var err error
 	if length.warmup > 0 {
-		_, err = t.runPass(ctx, newPass(), span{duration: length.warmup})
+		_, err = t.runBothWays(ctx, after, newPass(), span{duration: length.warmup})
 	}
 	if err == nil {
 		err = t.timePass(ctx, after, length, res)
@@ -71,16 +75,20 @@ func measure(ctx context.Context, endpoint *xio.Endpoint, r route, w workload, l
 }
 
 func (t *trial) join(ctx context.Context, endpoint *xio.Endpoint, r route) error {
+	if t.Bidirectional {
+		r.responder = &responder{mode: t.mode}
+	}
 	ch, err := r.dial(ctx, endpoint, t.API)
 	if err != nil {
 		return err
 	}
-	s := &trialSession{channel: ch}
+	s := &trialSession{channel: ch, responder: r.responder}
 	t.sessions = append(t.sessions, s)
 
 	// On shm nothing would read the payload unless the server did.
 	transport, _ := ch.status()
-	resp, err := ask(ctx, ch, request{Plan: &t.plan, Touch: transport == "shm"})
+	touch := transport == "shm"
+	resp, err := ask(ctx, ch, request{Plan: &t.plan, Touch: touch})
 	var remote xio.Handle
 	if err == nil && t.isRemote() {
 		err = remote.UnmarshalBinary(resp.Handle)
@@ -95,9 +103,14 @@ func (t *trial) join(ctx context.Context, endpoint *xio.Endpoint, r route) error
 	if s.request, err = t.localMemory(t.Op == opRead, get); err != nil {
 		return err
 	}
-	for id := range t.plan.lanes() {
-		s.lanes = append(s.lanes, newLane(t.plan, id, ch, &s.request, remote))
+	if s.responder != nil {
+		j, err := newJob(t.plan, touch, get)
+		if err != nil {
+			return err
+		}
+		s.responder.job.Store(j)
 	}
+	s.lanes = newLanes(t.plan, ch, &s.request, remote)
 	t.lanes = append(t.lanes, s.lanes...)
 	return nil
 }
@@ -109,10 +122,12 @@ func (t *trial) timePass(ctx, after context.Context, length span, res *result) e
 	if err != nil {
 		return err
 	}
-	opsBefore, before := t.completed(), readUsage()
-	elapsed, err := t.runPass(ctx, p, length)
+	p.before = t.completed()
+	before := readUsage()
+	elapsed, err := t.runBothWays(ctx, after, p, length)
 	spent := readUsage()
-	res.setPace(t.completed()-opsBefore, elapsed, p.latencies)
+	res.setPace(t.completed()-p.before, elapsed, p.latencies)
+	res.Reverse = t.reversePace()
 	if err != nil {
 		return err
 	}
@@ -126,11 +141,15 @@ func (t *trial) timePass(ctx, after context.Context, length span, res *result) e
 	return nil
 }
 
-func (t *trial) completed() (n uint64) {
-	for _, l := range t.lanes {
-		n += l.progress.Load()
+func (t *trial) completed() uint64 { return progressOf(t.lanes) }
+
+// runBothWays is runPass, while the server sends too if the plan says so.
+func (t *trial) runBothWays(ctx, after context.Context, p *pass, length span) (time.Duration, error) {
+	if err := t.steerReverse(after, reverseStart); err != nil {
+		return 0, err
 	}
-	return n
+	elapsed, err := t.runPass(ctx, p, length)
+	return elapsed, cmp.Or(err, t.steerReverse(after, reverseStop))
 }
 
 func (t *trial) runPass(ctx context.Context, p *pass, length span) (time.Duration, error) {
@@ -173,18 +192,20 @@ func (t *trial) runPass(ctx context.Context, p *pass, length span) (time.Duratio
 // audit sets what the client did, warm-up included, against what the server saw.
 func (t *trial) audit(ctx context.Context, res *result) (err error) {
 	for _, s := range t.sessions {
-		var started, completed uint64
-		for _, l := range s.lanes {
-			started, completed = started+l.started, completed+l.completed
-			res.Errors += l.errors
-			res.Corrupt += l.corrupt
-		}
+		sent := tallyOf(s.lanes)
+		res.Errors += sent.Errors + s.reverse.Errors
+		res.Corrupt += sent.Corrupt + s.reverse.Corrupt
 		transport, reconnects := s.status()
 		res.Transport, res.Reconnects = transport, res.Reconnects+reconnects
 		if resp, askErr := ask(ctx, s, request{Last: true}); askErr != nil {
 			err = cmp.Or(err, fmt.Errorf("fetching the server's counts: %w", askErr))
 		} else if t.reachesHandler() {
-			res.reconcile(started, completed, resp.Counts)
+			res.reconcile(sent.Started, sent.Completed, resp.Counts)
+		}
+		if s.responder != nil && err == nil {
+			if j := s.responder.job.Load(); j != nil {
+				res.reconcile(s.reverse.Started, s.reverse.Completed, j.counts())
+			}
 		}
 	}
 	return errors.Join(err, res.damage())
@@ -204,5 +225,8 @@ func (t *trial) close() {
 	t.closeSessions(ctx)
 	for _, s := range t.sessions {
 		s.request.release()
+		if s.responder != nil && t.API == apiMessenger { // On the xio API, the session's last event does this.
+			s.responder.close()
+		}
 	}
 }
