@@ -127,8 +127,11 @@ func (r *Received) Retain() {
 }
 
 // Release undoes a Retain, or frees the reply that Conn.Call returned. It panics if there
-// was no reference to release.
+// was no reference to release, and does nothing to a nil Received.
 func (r *Received) Release() {
+	if r == nil {
+		return
+	}
 	switch refs := r.refs.Add(-1); {
 	case refs < 0:
 		panic("messenger: message released twice")

@@ -35,7 +35,7 @@ type Snapshot struct {
 	// BytesOut and BytesIn count the data of the messages numbered, and of those handed on.
 	BytesOut, BytesIn uint64
 	// Throttle is zero if the session has none.
-	Throttle Throttle
+	Throttle ThrottleSnapshot
 	// WaitingFor says what holds the session up, if anything does.
 	WaitingFor string
 }
@@ -75,8 +75,8 @@ type Ages struct {
 	Unreleased     time.Duration // handed on, and still held by the application
 }
 
-// A Throttle is the use of a session's throttle, by all that share it. A limit of zero is none.
-type Throttle struct {
+// A ThrottleSnapshot is the use of a session's throttle, by all that share it. A limit of zero is none.
+type ThrottleSnapshot struct {
 	Messages, MaxMessages int64
 	Bytes, MaxBytes       int64
 }
@@ -102,7 +102,7 @@ func Inspect(session core.Session) Snapshot {
 	}
 	if t := s.opts.Throttle; t != nil {
 		u := t.Budget.Usage()
-		snapshot.Throttle = Throttle{u.Count, u.MaxCount, u.Bytes, u.MaxBytes}
+		snapshot.Throttle = ThrottleSnapshot{u.Count, u.MaxCount, u.Bytes, u.MaxBytes}
 	}
 	for _, p := range s.paths {
 		snapshot.Paths = append(snapshot.Paths, Path{

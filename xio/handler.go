@@ -6,7 +6,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/goxio/goxio/internal/budget"
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -41,48 +40,6 @@ func (h *Handler) options() core.Options {
 		Inline: h.Inline || h.Message == nil, Align: h.AlignData, Place: h.Place != nil, Hold: h.Event != nil,
 		Throttle: h.Throttle.unwrap(), SendQueue: cmp.Or(max(h.SendQueue, 0), defaultSendQueue),
 	}
-}
-
-// A Throttle bounds the requests that any number of sessions hold together, from their
-// admission to their last release. When it is full, senders stop as soon as their windows
-// are. A request larger than the byte limit is admitted alone.
-type Throttle struct{ core core.Throttle }
-
-// ThrottleUsage is a snapshot of a Throttle.
-type ThrottleUsage struct {
-	Messages, MaxMessages int64
-	Bytes, MaxBytes       int64
-	Waiting               int // sessions
-}
-
-// NewThrottle returns a throttle on messages and data bytes. Zero is no limit.
-func NewThrottle(messages, bytes int64) *Throttle {
-	t := new(Throttle)
-	t.SetLimits(messages, bytes)
-	return t
-}
-
-// SetLimits changes the limits. What is held stays held.
-func (t *Throttle) SetLimits(messages, bytes int64) {
-	t.core.Reserve.SetLimits(1, 0)
-	t.core.Budget.SetLimits(max(messages, 0), max(bytes, 0))
-}
-
-// Usage returns what is held now.
-func (t *Throttle) Usage() ThrottleUsage {
-	u := t.core.Budget.Usage()
-	return ThrottleUsage{Messages: u.Count, MaxMessages: u.MaxCount, Bytes: u.Bytes, MaxBytes: u.MaxBytes, Waiting: u.Waiting}
-}
-
-func (t *Throttle) unwrap() *core.Throttle {
-	if t == nil {
-		return nil
-	}
-	return &t.core
-}
-
-func init() {
-	core.ThrottleBudget = func(t any) *budget.Budget { return &t.(*Throttle).core.Budget }
 }
 
 // owner is a Session as the protocol logic sees it.

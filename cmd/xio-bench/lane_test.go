@@ -118,10 +118,8 @@ func TestVerifyNamesEachFault(t *testing.T) {
 		}, [3]uint64{0, 0, 3}},
 	} {
 		j := &job{plan: plan{Size: size, Verify: true}, next: make([]atomic.Uint64, 1)}
-		var r responder
-		r.job.Store(j)
 		for _, seq := range c.seqs {
-			r.handle(stamp{seq: seq}.append(nil), c.data(stamp{seq: seq}))
+			j.handle(stamp{seq: seq}.append(nil), c.data(stamp{seq: seq}))
 		}
 		var res result
 		res.reconcile(3, 3, j.counts())

@@ -50,7 +50,11 @@ func startOwnServer(transport string, e experiment, stderr io.Writer) (_ *ownSer
 	if err != nil {
 		return nil, err
 	}
-	s.cmd = exec.Command(self, "serve", uri, "--owned", string(m), "--max-connections", strconv.Itoa(w.Connections), "--log-level="+e.LogLevel)
+	connections := 0
+	for _, point := range e.points {
+		connections = max(connections, point.Connections*point.weight())
+	}
+	s.cmd = exec.Command(self, "serve", uri, "--owned", string(m), "--max-connections", strconv.Itoa(connections), "--log-level="+e.LogLevel)
 	if e.CPUProfile != "" {
 		s.cmd.Args = append(s.cmd.Args, "--cpu-profile="+e.CPUProfile+".server")
 	}

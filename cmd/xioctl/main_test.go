@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// The tests against real monitors are in messenger/interop.
+// The tests against real monitors are in messenger/internal/interop.
 
 const descriptions = `{
 "cmd0": {"sig": ["osd", "pool"], "perm": "r"},

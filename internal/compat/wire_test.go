@@ -108,7 +108,7 @@ func converse(t *testing.T, address string, beforeCut func()) error {
 	}
 	err = <-receipt
 	if failure, ok := errors.AsType[*xio.RemoteError](call("fail")); !ok || failure.Text != "no" {
-		return fmt.Errorf("the failed call gave %v", failure)
+		return fmt.Errorf("the failed call gave %w", failure)
 	}
 	if err = errors.Join(err, call("echo", large)); err != nil {
 		return err

@@ -308,10 +308,10 @@ func throttleStopsSenders(r *rig) {
 			return s.Snapshot().Requests.Credit == 0
 		})
 	}
-	r.until("the throttle is full", func() bool { return len(kept) >= messages && throttle.Usage().Waiting == clients })
+	r.until("the throttle is full", func() bool { return len(kept) >= messages && throttle.Snapshot().Waiting == clients })
 	for range sent {
 		equal(r, "within the throttle", len(kept) <= messages, true)
 		kept.answer(r)
 	}
-	r.until("the throttle is empty", func() bool { return throttle.Usage().Messages == 0 })
+	r.until("the throttle is empty", func() bool { return throttle.Snapshot().Messages == 0 })
 }

@@ -98,7 +98,7 @@ func largerThanTheThrottle(r *rig) {
 	const limit = 64 << 10
 	throttle := xio.NewThrottle(0, limit)
 	p := r.connect(plan{handler: xio.Handler{Throttle: throttle, Message: func(request *xio.Request) {
-		if usage := throttle.Usage(); usage.Bytes > limit && usage.Messages > 1 {
+		if usage := throttle.Snapshot(); usage.Bytes > limit && usage.Messages > 1 {
 			r.Errorf("%d messages hold %d bytes", usage.Messages, usage.Bytes)
 		}
 		echo(request)

@@ -82,10 +82,6 @@ type Throttle struct {
 	Reserve budget.Budget
 }
 
-// ThrottleBudget returns the budget of an *xio.Throttle, for wires that do not run on xio.
-// Package xio sets it.
-var ThrottleBudget func(throttle any) *budget.Budget
-
 // Peer is what setup told of the other end.
 type Peer struct {
 	Terms       wire.Terms

@@ -32,7 +32,7 @@ var defaults = map[string]string{
 // A Config is a ceph.conf as one entity sees it: its own section first, then
 // that of its type, then [global].
 type Config struct {
-	file    *iniFile
+	file    iniFile
 	name    cephx.Name
 	cluster string
 }
@@ -72,7 +72,7 @@ func Parse(data []byte, path string, name cephx.Name) (*Config, error) {
 }
 
 func newConfig(f *iniFile, name cephx.Name, cluster string) *Config {
-	return &Config{f, cmp.Or(name, cephx.Name{Type: entity.TypeClient, ID: "admin"}), cluster}
+	return &Config{*f, cmp.Or(name, cephx.Name{Type: entity.TypeClient, ID: "admin"}), cluster}
 }
 
 func isSeparator(r rune) bool { return strings.ContainsRune(",; \t", r) }

@@ -1,0 +1,15 @@
+package xio
+
+import (
+	"time"
+
+	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/core"
+)
+
+// msgr2 and xioctl need these, and users must not have them.
+func init() {
+	core.EndpointConfig = func(e any) any { return e.(*Endpoint).cfg }
+	core.ThrottleBudget = func(t any) *budget.Budget { return &t.(*Throttle).core.Budget }
+	core.Echo = func(e any, link uint64) <-chan time.Duration { return e.(*Endpoint).links.(core.Echoer).Echo(link) }
+}

@@ -1,0 +1,41 @@
+package xio
+
+import "github.com/goxio/goxio/internal/core"
+
+// A Throttle bounds the requests that any number of sessions hold together, from their
+// admission to their last release. When it is full, senders stop as soon as their windows
+// are. A request larger than the byte limit is admitted alone. The zero Throttle has no limits.
+type Throttle struct{ core core.Throttle }
+
+// A ThrottleSnapshot is what a Throttle holds. A limit of zero is none.
+type ThrottleSnapshot struct {
+	Messages, MaxMessages int64
+	Bytes, MaxBytes       int64
+	Waiting               int // sessions
+}
+
+// NewThrottle returns a throttle on messages and data bytes. Zero is no limit.
+func NewThrottle(messages, bytes int64) *Throttle {
+	t := new(Throttle)
+	t.SetLimits(messages, bytes)
+	return t
+}
+
+// SetLimits changes the limits. What is held stays held.
+func (t *Throttle) SetLimits(messages, bytes int64) {
+	t.core.Reserve.SetLimits(1, 0)
+	t.core.Budget.SetLimits(max(messages, 0), max(bytes, 0))
+}
+
+// Snapshot returns what is held now.
+func (t *Throttle) Snapshot() ThrottleSnapshot {
+	u := t.core.Budget.Usage()
+	return ThrottleSnapshot{Messages: u.Count, MaxMessages: u.MaxCount, Bytes: u.Bytes, MaxBytes: u.MaxBytes, Waiting: u.Waiting}
+}
+
+func (t *Throttle) unwrap() *core.Throttle {
+	if t == nil {
+		return nil
+	}
+	return &t.core
+}
