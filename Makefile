@@ -4,18 +4,19 @@ LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/goxio/bin/golangci-lint
 GUEST := $(CURDIR)/scripts/rdma-vm
 MODULES := $(dir $(wildcard go.mod bench/go.mod))
 FUZZTIME ?= 10s
+LIBRARY := ./mempool ./xio/... ./messenger/... ./observe/admin
 
 # The steps of `make test` share two cores and one package database.
 .NOTPARALLEL:
-.PHONY: help test setup lint build cross test-host test-guest fuzz interop rdma-demo rdma-check bench
+.PHONY: help test setup lint build cross api test-host test-guest dist fuzz interop rdma-demo rdma-check bench
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
 
-test: setup lint build cross test-host test-guest ## every check: lint, builds, and tests with the race detector, Ceph and Soft-RoCE
+test: setup lint build cross api test-host test-guest ## every check: lint, builds, and tests with the race detector, Ceph and Soft-RoCE
 
 setup:
-	@scripts/setup rdma guest ceph lint
+	@scripts/setup make rdma guest ceph lint apidiff
 
 lint: ## golangci-lint, with and without the RDMA binding
 	@scripts/setup rdma lint
@@ -28,21 +29,28 @@ build: ## build and vet, with and without the RDMA binding
 	go build -tags rdma ./...
 	go vet -tags rdma ./...
 
-cross: ## build without cgo, and for linux/arm64 and darwin/arm64
+cross: ## build without cgo, and the library for linux/arm64 and darwin/arm64
 	CGO_ENABLED=0 go build ./...
 	CGO_ENABLED=0 go build -tags rdma ./...
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build ./...
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build $(LIBRARY)
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(LIBRARY)
+
+api: ## compare the public API with what users were promised
+	scripts/api check
 
 # GOXIO_REQUIRE turns a test that would skip, for want of Ceph or the guest, into a failure.
 test-host: ## the tests that run on this machine, with the race detector
-	@scripts/setup rdma ceph
+	@scripts/setup make rdma ceph
+	go mod download
 	for module in $(MODULES); do GOXIO_REQUIRE=1 go -C $$module test -race ./... || exit; done
 
 test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
 	@scripts/setup rdma guest
 	GOXIO_REQUIRE=1 RDMA_VM_TIMEOUT=900 go test -tags rdma -timeout 15m -p 1 -exec $(GUEST) -run Guest \
 		$$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
+
+dist: ## an archive of the commands and the manual, for GOOS and GOARCH
+	@scripts/dist
 
 fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
 	scripts/fuzz $(FUZZTIME) '$(value FUZZ)'

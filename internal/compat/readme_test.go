@@ -2,52 +2,55 @@ package compat
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 )
 
+const (
+	module       = "github.com/goxio/goxio"
+	readmeOutput = "hello, client.7"
+)
+
+func root(t *testing.T) string {
+	dir, err := filepath.Abs("../..")
+	must(t, err)
+	return dir
+}
+
+func read(t *testing.T, name string) string {
+	text, err := os.ReadFile(filepath.Join(root(t), name))
+	must(t, err)
+	return string(text)
+}
+
+func readmeProgram(t *testing.T) string {
+	blocks := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, "README.md"), -1)
+	if len(blocks) != 1 {
+		t.Fatalf("the README has %d blocks of Go, and this test compiles one", len(blocks))
+	}
+	return blocks[0][1]
+}
+
 // TestReadmeProgram builds it as a user would, in a module of its own.
 func TestReadmeProgram(t *testing.T) {
-	root, err := filepath.Abs("../..")
-	must(t, err)
-	read := func(name string) string {
-		text, err := os.ReadFile(filepath.Join(root, name))
-		must(t, err)
-		return string(text)
-	}
-	program := regexp.MustCompile("(?s)```go\n(package main\n.*?)```").FindStringSubmatch(read("README.md"))
-	if program == nil {
-		t.Fatal("the README has no program")
-	}
-	const module = "github.com/goxio/goxio"
-	dir := t.TempDir()
+	user := shell{t, t.TempDir(), []string{"CGO_ENABLED=0", "GOPROXY=off", "GOWORK=off"}}
 	for name, text := range map[string]string{
-		"main.go": program[1],
-		"go.sum":  read("go.sum"),
-		"go.mod": strings.Replace(read("go.mod"), module, "example.com/user", 1) +
-			"\nrequire " + module + " v0.0.0\nreplace " + module + " => " + root + "\n",
+		"main.go": readmeProgram(t),
+		"go.sum":  read(t, "go.sum"),
+		"go.mod": strings.Replace(read(t, "go.mod"), module, "example.com/user", 1) +
+			"\nrequire " + module + " v0.0.0\nreplace " + module + " => " + root(t) + "\n",
 	} {
-		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+		must(t, os.WriteFile(filepath.Join(user.dir, name), []byte(text), 0o644))
 	}
-	goTool := func(args ...string) string {
-		cmd := exec.CommandContext(t.Context(), "go", args...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0", "GOPROXY=off", "GOWORK=off")
-		out, err := cmd.CombinedOutput()
-		if err != nil {
-			t.Fatalf("go %v: %v\n%s", args, err, out)
-		}
-		return string(out)
-	}
-	if got := goTool("run", "."); got != "hello, client.7\n" {
+	if got := user.run("go", "run", "."); got != readmeOutput {
 		t.Errorf("the program printed %q", got)
 	}
 
 	// The libraries of the commands and of the metrics stay out of users' programs.
 	allowed := regexp.MustCompile(`^(example.com/user|` + module + `|go.uber.org/(zap|multierr)|github.com/hashicorp/go-msgpack/v2|golang.org/x/sys)$`)
-	for used := range strings.FieldsSeq(goTool("list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".")) {
+	for used := range strings.FieldsSeq(user.run("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".")) {
 		if !allowed.MatchString(used) {
 			t.Errorf("the program compiles in %s", used)
 		}
