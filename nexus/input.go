@@ -51,6 +51,7 @@ func (n *nexus) Input(direct int, data []byte, turn *core.Turn) {
 		return
 	}
 	n.inputs.Add(1)
+	turn.Keepalive = direct == 0 && n.in.left == 0 && len(data) == wire.PrefixSize && wire.Frame(data).Type() == wire.TypeBeat
 	if err := n.consume(direct, data, turn); err != nil {
 		n.in.failed = true
 		n.Fail(err)

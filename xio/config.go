@@ -36,7 +36,7 @@ type Config struct {
 	// otherwise, a listener demands a certificate from ClientCAs, or failing those from RootCAs.
 	TLS *tls.Config
 
-	// Poll is the longest that a reader spins before it parks (50 µs). It spins only while
+	// Poll is the longest that a reader spins before it parks (200 µs). It spins only while
 	// that pays and a core is free.
 	Poll time.Duration
 	// NoCRC drops checksums on links whose other end drops them too.
@@ -99,7 +99,7 @@ func setDefault[T ~int | ~int64](problem *error, name string, field *T, value T)
 
 // complete fills in the defaults. It needs the pool.
 func (c *Config) complete() (err error) {
-	c.Poll = cmp.Or(c.Poll, 50*time.Microsecond)
+	c.Poll = cmp.Or(c.Poll, 200*time.Microsecond)
 	setDefault(&err, "MaxMessageSize", &c.MaxMessageSize, 2<<30)
 	setDefault(&err, "Window", &c.Window, min(32<<10, cmp.Or(c.MaxWindow, math.MaxInt64)))
 	setDefault(&err, "MaxWindow", &c.MaxWindow, max(16<<20, c.Window))

@@ -74,6 +74,8 @@ type Turn struct {
 	Work Worker
 	// Woken counts the blocked callers that got their reply, and Messages all that arrived.
 	Woken, Messages int
+	// Keepalive says that a beat arrived, and nothing else.
+	Keepalive bool
 }
 
 // A Worker runs handlers until none is left to start.

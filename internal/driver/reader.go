@@ -9,13 +9,7 @@ import (
 	"github.com/goxio/goxio/internal/core"
 )
 
-const (
-	readSize = 128 << 10
-	// pollsPerClock is how many empty reads go by between looks at the clock.
-	pollsPerClock = 16
-	// After each spin that found nothing, twice as many waits go without one, up to this many.
-	maxSpinSkips = 512
-)
+const readSize = 128 << 10
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
@@ -24,12 +18,10 @@ type reader struct {
 	spinLimit time.Duration
 
 	// These belong to the role.
-	buffer   *[readSize]byte
-	turn     core.Turn
-	spinning bool // it counts among the host's spinners
-	skips    int  // waits left without a spin
-	penalty  int  // what skips will be after the next miss
-	readErr  error
+	buffer *[readSize]byte
+	turn   core.Turn
+	spinner
+	readErr error
 }
 
 // read makes one read and hands it to the link. drained says that nothing more had arrived.
@@ -59,8 +51,7 @@ func (p *port) loop() {
 		if got && !p.afterInput() {
 			return
 		}
-		if p.state.Load()&(dirty|writing) == dirty {
-			p.flush()
+		if p.flushIfDirty() {
 			drained = drained && p.state.Load()&(dirty|writing) != dirty
 		}
 		if drained {
@@ -90,53 +81,6 @@ func (p *port) afterInput() bool {
 		runtime.Gosched()
 	}
 	return true
-}
-
-// spin reads until something arrives or done has a value, for as long as that is likely to
-// beat parking. It fails to when the peer is slow, idle, or waiting for this very core.
-func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
-	if p.skips > 0 {
-		p.skips--
-		return false, true
-	}
-	if p.spinLimit <= 0 || !p.spinning && !p.startSpinning() {
-		return false, true
-	}
-	var deadline core.Time
-	for polls := 1; p.readErr == nil && len(done) == 0; polls++ {
-		if got, drained = p.read(mayRun); got {
-			p.penalty /= 2
-			return true, drained
-		}
-		if p.state.Load()&(dirty|writing) == dirty {
-			p.flush()
-			deadline = 0
-		}
-		if polls%pollsPerClock != 0 {
-			continue
-		}
-		if now := p.host.Now(); deadline == 0 {
-			deadline = now + p.spinLimit
-		} else if now > deadline {
-			p.skips, p.penalty = p.penalty, min(2*p.penalty+1, maxSpinSkips)
-			break
-		}
-	}
-	return false, true
-}
-
-func (p *port) startSpinning() bool {
-	if p.spinning = p.host.spinners.Add(1) <= p.host.maxSpinners; !p.spinning {
-		p.host.spinners.Add(-1)
-	}
-	return p.spinning
-}
-
-func (p *port) stopSpinning() {
-	if p.spinning {
-		p.spinning = false
-		p.host.spinners.Add(-1)
-	}
 }
 
 func (p *port) park() {

@@ -56,6 +56,13 @@ func (p *port) flush() {
 	}
 }
 
+func (p *port) flushIfDirty() (flushed bool) {
+	if flushed = p.state.Load()&(dirty|writing) == dirty; flushed {
+		p.flush()
+	}
+	return flushed
+}
+
 func (p *port) drain() {
 	if p.takeWriter() {
 		p.resume()

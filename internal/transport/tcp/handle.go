@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +32,8 @@ type handle struct {
 	streak  int // Reads that brought bytes since the last WaitRead; under in.mu
 
 	pollerMu sync.Mutex
-	poller   *poller // owns fd, unless nil
+	poller   *poller     // owns fd, unless nil
+	detached atomic.Bool // poller is nil
 }
 
 func newHandle(conn *net.TCPConn) (transport.Handle, error) {
@@ -85,7 +87,7 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 		return 0, err
 	}
 	race.Order()
-	n, err := send(h.fd, pieces)
+	n, err := send(h.fd, pieces, !h.detached.Load())
 	switch {
 	case wouldBlock(err):
 		return 0, nil

@@ -84,6 +84,7 @@ func (h *handle) attach() (syscall.RawConn, error) {
 	}
 	if h.poller == nil {
 		h.poller, err = newPoller(os.NewFile(uintptr(h.fd), "tcp"))
+		h.detached.Store(false)
 	}
 	return h.poller.raw, err
 }
@@ -103,6 +104,7 @@ func (h *handle) detach() {
 	}
 	h.poller.Close()
 	h.fd, h.poller = duplicate, nil
+	h.detached.Store(true)
 }
 
 func (h *handle) interrupt() {

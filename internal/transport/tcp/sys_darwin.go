@@ -14,7 +14,7 @@ func receive(fd int, direct, buf []byte) (int, error) {
 }
 
 // send may raise SIGPIPE, which Go ignores except on standard output and error.
-func send(fd int, pieces []transport.Piece) (int, error) {
+func send(fd int, pieces []transport.Piece, _ bool) (int, error) {
 	vector := make([][]byte, 0, maxVector)
 	for i := 0; i < len(pieces) && len(vector) < maxVector; i++ {
 		if p := pieces[i].Bytes; len(p) > 0 {

@@ -1,0 +1,80 @@
+package driver
+
+import (
+	"time"
+
+	"github.com/goxio/goxio/internal/core"
+)
+
+const (
+	// pollsPerClock is how many empty reads go by between looks at the clock.
+	pollsPerClock = 32
+	// After each spin that found nothing, twice as many waits go without one, up to this many.
+	maxSpinSkips = 512
+	// A spin offers its core to other threads from yieldAfter on, since the kernel may have
+	// put the peer there. An offer that lasts for yieldTaken was taken.
+	yieldAfter = 20 * time.Microsecond
+	yieldTaken = 3 * time.Microsecond
+)
+
+// A spinner belongs to the reader's role.
+type spinner struct {
+	spinning bool // it counts among the host's spinners
+	sharing  bool // another thread wants this core
+	skips    int  // waits left without a spin
+	penalty  int  // what skips will be after the next miss
+}
+
+// spin reads until something arrives or done has a value, for as long as that is likely to
+// beat parking. It fails to when the peer is slow or idle, or the core is needed for other work.
+func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
+	if p.skips > 0 {
+		p.skips--
+		return false, true
+	}
+	if p.spinLimit <= 0 || !p.spinning && (p.turn.Keepalive && done == nil || !p.startSpinning()) {
+		return false, true
+	}
+	var since core.Time
+	for polls := 1; p.readErr == nil && (done == nil || len(done) == 0); polls++ {
+		if got, drained = p.read(mayRun); got {
+			p.penalty /= 2
+			return true, drained
+		}
+		if p.flushIfDirty() {
+			since = 0
+		}
+		if polls%pollsPerClock != 0 && !p.sharing {
+			continue
+		}
+		now := p.host.Now()
+		if since == 0 {
+			since = now
+		}
+		if p.sharing || now-since > yieldAfter {
+			yieldCore()
+			offered := now
+			now = p.host.Now()
+			p.sharing = now-offered > yieldTaken
+		}
+		if now-since > p.spinLimit {
+			p.skips, p.penalty = p.penalty, min(2*p.penalty+1, maxSpinSkips)
+			break
+		}
+	}
+	return false, true
+}
+
+func (p *port) startSpinning() bool {
+	if p.spinning = p.host.spinners.Add(1) <= p.host.maxSpinners; !p.spinning {
+		p.host.spinners.Add(-1)
+	}
+	return p.spinning
+}
+
+func (p *port) stopSpinning() {
+	if p.spinning {
+		p.spinning = false
+		p.host.spinners.Add(-1)
+	}
+}
