@@ -104,6 +104,12 @@ func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (err error) {
 // for one channel. It returns their size, or 0 if the first is incomplete.
 func (n *nexus) frames(p []byte, turn *core.Turn) (int, error) {
 	in := &n.in
+	if size := in.measureRun(p); size > 0 {
+		if ch := n.lookUp(wire.Frame(p).Channel()); ch != nil && ch.stream != nil {
+			return size, ch.stream.Receive(p[:size], nil, turn)
+		}
+		return size, nil
+	}
 	size, err := wire.Measure(p, in.checksums || !in.up)
 	switch {
 	case err != nil:
@@ -114,29 +120,29 @@ func (n *nexus) frames(p []byte, turn *core.Turn) (int, error) {
 		in.needed = size
 		return 0, nil
 	}
-	first := wire.Frame(p[:size])
-	if !in.up || !ordinary(first) {
-		return size, n.special(first, turn)
+	return size, n.special(wire.Frame(p[:size]), turn)
+}
+
+// measureRun returns the size of the whole, ordinary frames of one channel with which p starts.
+// A bad frame ends the run, and so is reported after the good ones before it are delivered.
+func (in *reader) measureRun(p []byte) (size int) {
+	if !in.up || len(p) < wire.PrefixSize {
+		return 0
 	}
-	for last := first; ; {
-		if last.Has(wire.FlagAnnounced) {
+	for channel := wire.Frame(p).Channel(); ; {
+		size += wire.MeasureSimple(p[size:], channel, in.checksums)
+		f := wire.Frame(p[size:])
+		if len(f) < wire.PrefixSize || f.Channel() != channel || !ordinary(f) {
+			return size
+		}
+		next, err := wire.Measure(f, in.checksums)
+		if err != nil || next > len(f) {
+			return size
+		}
+		if size += next; f.Has(wire.FlagAnnounced) {
 			in.bulk = bulkReads
 		}
-		rest := wire.Frame(p[size:])
-		if len(rest) < wire.PrefixSize || rest.Channel() != first.Channel() || !ordinary(rest) {
-			break
-		}
-		// A bad frame is met again, and reported, after the good ones before it are delivered.
-		next, err := wire.Measure(rest, in.checksums)
-		if err != nil || next > len(rest) {
-			break
-		}
-		size, last = size+next, rest
 	}
-	if ch := n.lookUp(first.Channel()); ch != nil && ch.stream != nil {
-		err = ch.stream.Receive(p[:size], nil, turn)
-	}
-	return size, err
 }
 
 func ordinary(f wire.Frame) bool {

@@ -41,7 +41,6 @@ type task struct {
 
 // deliver follows the frames of one read.
 func (s *machine) deliver(turn *core.Turn, mayRun bool) {
-	s.woken = 0
 	if mayRun {
 		s.dispatch()
 	} else {

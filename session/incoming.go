@@ -21,7 +21,8 @@ var (
 // queue holds its first reference, and passes that to the handler or the caller.
 type incoming struct {
 	core.Incoming
-	s *machine
+	s    *machine
+	lane *receiver
 	incomingState
 	landing
 
@@ -43,8 +44,6 @@ type incomingState struct {
 	inPlace                        bool // Header and Data point into the read buffer
 	unfinished                     bool
 	extras                         bool // the landing is in use
-
-	lane *receiver
 }
 
 // A landing has what only large, throttled or cancellable messages need.
@@ -72,12 +71,26 @@ func (s *machine) newIncoming(f wire.Frame, loan *mempool.Buffer) *incoming {
 		in, s.spareIns = &incoming{s: s}, 0
 		in.Received = in
 	}
-	announced := f.Has(wire.FlagAnnounced)
-	in.incomingState = incomingState{
-		slot: f.Slot(), detail: f.Detail(), refs: 1, inPlace: true, extras: announced || loan != nil,
-		announced: announced, whole: !announced, void: f.Has(wire.FlagVoid), failed: f.Has(wire.FlagFailed),
+	_ = f[wire.SmallestMessage-1] // one bounds check for all that follows
+	in.incomingState = incomingState{}
+	in.slot, in.detail, in.refs, in.cost, in.inPlace, in.whole = f.Slot(), f.Detail(), 1, f.Cost(), true, true
+	in.Seq, in.Type, in.Checked = f.Seq(), f.Type(), s.conn.link.Checksums
+	if f.IsSimple() {
+		in.Data, in.Sums = in.segments[:1], in.sums[:1]
+		in.segments[0].Buffer = nil
+		in.Header, in.segments[0].Bytes, in.sums[0] = f.Simple()
+		in.size = f.BodySize()
+	} else {
+		in.describe(f, loan)
 	}
-	in.Seq, in.Type, in.Header, in.Checked = f.Seq(), f.Type(), f.Header(), s.conn.link.Checksums
+	return in
+}
+
+// describe takes the flags and parts of a message of any shape.
+func (in *incoming) describe(f wire.Frame, loan *mempool.Buffer) {
+	announced := f.Has(wire.FlagAnnounced)
+	in.announced, in.extras, in.void, in.failed = announced, announced || loan != nil, f.Has(wire.FlagVoid), f.Has(wire.FlagFailed)
+	in.whole, in.Header = !announced || in.void, f.Header()
 	in.Data, in.Sums = in.segments[:0], in.sums[:0]
 	body, count := f[f.HeadSize():], f.Segments()
 	for i := range count {
@@ -87,17 +100,13 @@ func (s *machine) newIncoming(f wire.Frame, loan *mempool.Buffer) *incoming {
 		case announced:
 			in.sizes = append(in.sizes, size)
 		case loan != nil && i == count-1:
-			segment, in.loan, in.untrusted, in.Checked = loan.Segment(), loan, !s.conn.link.Lender.Trusted(), false
+			segment, in.loan, in.untrusted, in.Checked = loan.Segment(), loan, !in.s.conn.link.Lender.Trusted(), false
 		default:
 			segment.Bytes, body = body[:size:size], body[size:]
 		}
 		in.Data, in.Sums = append(in.Data, segment), append(in.Sums, sum)
 		in.size += size
 	}
-	if in.void {
-		in.whole = true
-	}
-	return in
 }
 
 // moveOut copies what still lies in the read buffer.

@@ -100,7 +100,7 @@ func (c *connection) writeHeads(b *core.Batch, lane int) (more bool) {
 		}
 		start := len(b.Frames)
 		b.Frames = wire.AppendMessage(b.Frames, &m.Message, channel, link.Checksums)
-		l.spent += wire.Frame(b.Frames[start:]).Cost()
+		l.spent += wire.Cost(len(b.Frames)-start, len(m.Data))
 		if !m.announced {
 			m.exposed, l.risked = true, true
 		}

@@ -48,6 +48,7 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 	s := c.s
 	s.mu.Lock()
 	s.touch()
+	s.woken = 0
 	// While this goroutine dispatches, messages can stay in its read buffer.
 	inPlace := turn.MayRun && !s.dispatching
 	fresh := [2]uint64{s.in[requests].queue.Last() + 1, s.in[replies].queue.Last() + 1}
@@ -126,13 +127,9 @@ func (s *machine) receiveMessage(f wire.Frame, loan *mempool.Buffer, inPlace boo
 	if int64(in.size) > s.cfg.MaxMessage || in.announced && in.size == 0 {
 		return fmt.Errorf("%w: %w: %d bytes, limit %d", wire.ErrProtocol, core.ErrTooLarge, in.size, s.cfg.MaxMessage)
 	}
-	in.lane, in.cost = l, f.Cost()
+	in.lane = l
 	l.used += in.cost
 	l.held += in.cost
-	l.queue.Push(in)
-	if in.whole && l.complete+1 == in.Seq {
-		l.complete++
-	}
 	s.heard = true
 	if s.impliedAck(in); lane == requests && in.detail != 0 {
 		in.deadline = s.cfg.Host.Now() + time.Duration(in.detail)*time.Millisecond
@@ -146,6 +143,17 @@ func (s *machine) receiveMessage(f wire.Frame, loan *mempool.Buffer, inPlace boo
 	if s.log.On() {
 		s.conn.log.Trace("message received", append(messageFields(t, in.Seq, len(in.Header), len(in.Data), in.size),
 			zap.Bool("announced", in.announced), zap.Bool("lent", loan != nil))...)
+	}
+	if in.whole && l.complete+1 == in.Seq {
+		l.complete++
+	}
+	// A small reply with nothing ahead of it needs no admission, and so no queue.
+	if lane == replies && !in.extras && l.queue.Len() == 0 {
+		l.queue.Pass()
+		l.admitted++
+		s.answer(in)
+	} else {
+		l.queue.Push(in)
 	}
 	return nil
 }

@@ -81,8 +81,26 @@ func (s *machine) enqueue(lane int, t wire.Type, header []byte, data []mempool.S
 	}
 	m.Type, m.Flags, m.Slot, m.Detail = t, 0, 0, 0
 	m.size, m.deadline, m.exposed, m.counted = size, 0, false, false
-	copied := size
-	if size >= copyBelow {
+	if len(data) == 1 && len(header)+size <= len(m.small) {
+		m.holdTiny(header, data[0].Bytes)
+	} else {
+		m.hold(header, data)
+	}
+	l := &s.out[lane]
+	m.charge = int64(outgoingOverhead + len(header) + size)
+	l.bytes += m.charge
+	s.bytesOut += uint64(size)
+	m.Seq = l.ring.Push(m)
+	if s.log.On() {
+		s.log.Trace("message queued", messageFields(t, m.Seq, len(header), len(data), size)...)
+	}
+	return m
+}
+
+// hold keeps copies of, or references to, the parts of a message.
+func (m *outgoing) hold(header []byte, data []mempool.Segment) {
+	copied := m.size
+	if m.size >= copyBelow {
 		for i := range data {
 			if data[i].Buffer != nil {
 				copied -= len(data[i].Bytes)
@@ -102,15 +120,16 @@ func (s *machine) enqueue(lane int, t wire.Type, header []byte, data []mempool.S
 		}
 		m.Data = append(m.Data, segment)
 	}
-	l := &s.out[lane]
-	m.charge = int64(outgoingOverhead + len(header) + size)
-	l.bytes += m.charge
-	s.bytesOut += uint64(size)
-	m.Seq = l.ring.Push(m)
-	if s.log.On() {
-		s.log.Trace("message queued", messageFields(t, m.Seq, len(header), len(data), size)...)
+}
+
+// holdTiny is hold for one segment that fits into the record, together with the header.
+func (m *outgoing) holdTiny(header, data []byte) {
+	split, end := len(header), len(header)+len(data)
+	m.Header, m.segments[0], m.Data = m.small[:split], mempool.Segment{Bytes: m.small[split:end]}, m.segments[:1]
+	if split > 0 {
+		copy(m.Header, header)
 	}
-	return m
+	copy(m.small[split:end], data)
 }
 
 func messageFields(t wire.Type, seq uint64, header, segments, size int) []zap.Field {
@@ -152,7 +171,10 @@ func (s *machine) acknowledge(l *sender, seq uint64) {
 			s.log.Trace("message acknowledged", zap.Stringer("kind", m.Type), zap.Uint64("seq", m.Seq))
 		}
 		l.bytes -= m.charge
-		if m.dropData(); m.announced {
+		if m.counted || m.borrowed != nil {
+			m.dropData()
+		}
+		if m.announced {
 			m.transfer = transfer{}
 		}
 		if s.spareOuts < maxSpare {

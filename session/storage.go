@@ -27,6 +27,10 @@ func (st *storage) take(n int) []byte {
 	if n <= len(st.small) {
 		return st.small[:0]
 	}
+	return st.borrow(n)
+}
+
+func (st *storage) borrow(n int) []byte {
 	shift := max(bits.Len(uint(n-1)), minScratchShift)
 	if st.borrowed, _ = scratch[shift-minScratchShift].Get().(*[]byte); st.borrowed == nil {
 		p := make([]byte, 0, 1<<shift)
@@ -37,9 +41,13 @@ func (st *storage) take(n int) []byte {
 
 func (st *storage) free() {
 	if st.borrowed != nil {
-		scratch[bits.Len(uint(cap(*st.borrowed)-1))-minScratchShift].Put(st.borrowed)
-		st.borrowed = nil
+		st.giveBack()
 	}
+}
+
+func (st *storage) giveBack() {
+	scratch[bits.Len(uint(cap(*st.borrowed)-1))-minScratchShift].Put(st.borrowed)
+	st.borrowed = nil
 }
 
 // keep appends p to room, and returns the copy and what room has become.

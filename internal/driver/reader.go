@@ -7,9 +7,14 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/wire"
 )
 
-const readSize = 128 << 10
+const (
+	readSize = 128 << 10
+	// worthAWrite is how many small messages take about as long to handle as one write.
+	worthAWrite = 24
+)
 
 var readBuffers = sync.Pool{New: func() any { return new([readSize]byte) }}
 
@@ -40,8 +45,24 @@ func (p *port) read(mayRun bool) (got, drained bool) {
 	}
 	p.turn = core.Turn{MayRun: mayRun}
 	landed := min(n, len(direct))
-	p.link.Input(landed, buffer[:n-landed], &p.turn)
+	if data := buffer[:n-landed]; p.spinning && landed == 0 {
+		p.inputInHalves(data)
+	} else {
+		p.link.Input(landed, data, &p.turn)
+	}
 	return true, n < len(direct)+len(buffer)
+}
+
+// inputInHalves writes the answers to the first half of many small messages before it handles
+// the second. Otherwise two ends that exchange one batch take turns, and each idles half the time.
+func (p *port) inputInHalves(data []byte) {
+	if half := len(data) / 2; half >= worthAWrite*wire.SmallestMessage && half < readSize/4 {
+		if p.link.Input(0, data[:half], &p.turn); p.turn.Messages >= worthAWrite {
+			p.flushIfDirty()
+		}
+		data = data[half:]
+	}
+	p.link.Input(0, data, &p.turn)
 }
 
 // loop is the progress loop. It starts with the role, and ends when the link fails or the role has gone to another.

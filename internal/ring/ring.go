@@ -33,6 +33,9 @@ func (r *Ring[T]) Push(v T) uint64 {
 	return r.last
 }
 
+// Pass uses up the next number, as Push and then Pop would. The ring must be empty.
+func (r *Ring[T]) Pass() { r.last++; r.popped++ }
+
 // Pop removes and returns the oldest entry. There must be one.
 func (r *Ring[T]) Pop() T {
 	r.popped++

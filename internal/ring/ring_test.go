@@ -39,6 +39,13 @@ func TestRingMatchesASlice(t *testing.T) {
 				}
 				model = model[:len(model)-1]
 			},
+			"pass": func(t *rapid.T) {
+				if len(model) > 0 {
+					t.Skip()
+				}
+				r.Pass()
+				first++
+			},
 			"reset": func(t *rapid.T) {
 				model, first = nil, rapid.Uint64Range(1, 1<<62).Draw(t, "first")
 				r.Reset(first - 1)

@@ -31,6 +31,7 @@ type sink struct {
 
 // A control is what the Logs of one endpoint share, whatever their sinks.
 type control struct {
+	audible     atomic.Bool // one of them has a logger, or there has been an override
 	override    atomic.Pointer[override]
 	generations atomic.Uint64
 	history     history
@@ -56,6 +57,7 @@ func New(logger *zap.Logger) (*Log, error) {
 	s.forced = logger.WithOptions(zap.WrapCore(func(c zapcore.Core) zapcore.Core { return anyLevel{c} }))
 	if !silent {
 		s.core = logger.Core()
+		s.audible.Store(true)
 	}
 	return &Log{sink: s, fields: []zap.Field{zap.Int("xio", Version)}}, nil
 }
@@ -63,7 +65,9 @@ func New(logger *zap.Logger) (*Log, error) {
 // Under returns a Log like l that shares the override and the history of other.
 func (l *Log) Under(other *Log) *Log {
 	s := *l.sink
-	s.control = other.sink.control
+	if s.control = other.sink.control; s.core != nil {
+		s.audible.Store(true)
+	}
 	return &Log{sink: &s, parent: l}
 }
 
@@ -76,7 +80,12 @@ func (l *Log) With(fields ...zap.Field) *Log {
 }
 
 // On reports whether tracing is on. Per-message paths check it before building fields.
-func (l *Log) On() bool { return l != nil && l.loggerFor(Level) != nil }
+func (l *Log) On() bool { return l != nil && l.sink.audible.Load() && l.traces() }
+
+// traces is kept out of On, so that On can be inlined.
+//
+//go:noinline
+func (l *Log) traces() bool { return l.loggerFor(Level) != nil }
 
 // Trace logs a protocol step or a message.
 func (l *Log) Trace(event string, fields ...zap.Field) { l.write(Level, event, fields) }

@@ -26,6 +26,7 @@ type override struct {
 // Override sets the level of every Log of the endpoint that concerns one of peers (see
 // Matches), or of all if none is given. It replaces the last override.
 func (l *Log) Override(level zapcore.Level, peers ...string) {
+	l.sink.audible.Store(true)
 	l.sink.override.Store(&override{level, slices.Clone(peers), l.sink.generations.Add(1)})
 }
 

@@ -121,13 +121,13 @@ func (f Frame) Type() Type { return Type(f[8]) }
 func (f Frame) Has(flags Flags) bool { return Flags(f[9])&flags != 0 }
 
 // Channel returns the connection that the frame belongs to; 0 is the link itself.
-func (f Frame) Channel() uint32 { return le.Uint32(f[12:]) }
+func (f Frame) Channel() uint32 { return le.Uint32(f[12:16]) }
 
 // HeadSize returns the size of the head.
-func (f Frame) HeadSize() int { return int(le.Uint16(f[4:])) }
+func (f Frame) HeadSize() int { return int(le.Uint16(f[4:6])) }
 
 // BodySize returns the size of the body.
-func (f Frame) BodySize() int { return int(le.Uint32(f[16:])) }
+func (f Frame) BodySize() int { return int(le.Uint32(f[16:20])) }
 
 // Size returns the size of head and body.
 func (f Frame) Size() int { return f.HeadSize() + f.BodySize() }
@@ -191,14 +191,19 @@ type Prefix struct {
 // Seal fills in the prefix of head, which is otherwise complete.
 func (p Prefix) Seal(head []byte, bodySize int, checksums bool) {
 	_ = head[PrefixSize-1]
-	size := uint64(len(head))
-	le.PutUint64(head[4:], size|(size^0xffff)<<16|uint64(p.Type)<<32|uint64(p.Flags)<<40|uint64(p.Segments)<<48)
+	le.PutUint64(head[4:], p.word(len(head)))
 	le.PutUint64(head[12:], uint64(p.Channel)|uint64(bodySize)<<32)
 	var sum uint32
 	if checksums {
 		sum = Checksum(0, head[4:])
 	}
 	le.PutUint32(head, sum)
+}
+
+// word returns bytes 4 to 11 of the prefix.
+func (p Prefix) word(headSize int) uint64 {
+	size := uint64(headSize)
+	return size | (size^0xffff)<<16 | uint64(p.Type)<<32 | uint64(p.Flags)<<40 | uint64(p.Segments)<<48
 }
 
 // Append appends a frame that holds payload and has no body.

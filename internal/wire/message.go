@@ -16,22 +16,25 @@ const (
 	tableOffset = PrefixSize + 16
 	loanSize    = 12
 
+	// SmallestMessage is the size of a message with no header and no data.
+	SmallestMessage = tableOffset
+
 	// messageOverhead is what a window is charged for the receiver's record of a message.
 	messageOverhead = 384
 )
 
 // Seq returns a message's number in its lane.
-func (f Frame) Seq() uint64 { return f.Word(0) }
+func (f Frame) Seq() uint64 { return le.Uint64(f[PrefixSize : PrefixSize+8]) }
 
 // Slot returns the caller's name for a call, which the reply repeats.
-func (f Frame) Slot() uint32 { return le.Uint32(f[PrefixSize+8:]) }
+func (f Frame) Slot() uint32 { return le.Uint32(f[PrefixSize+8 : PrefixSize+12]) }
 
 // Detail returns, of a request, the milliseconds until its deadline, or 0; of a reply,
 // the low half of its request's number.
-func (f Frame) Detail() uint32 { return le.Uint32(f[PrefixSize+12:]) }
+func (f Frame) Detail() uint32 { return le.Uint32(f[PrefixSize+12 : PrefixSize+16]) }
 
 // Segments returns the number of a message's data segments.
-func (f Frame) Segments() int { return int(le.Uint16(f[10:])) }
+func (f Frame) Segments() int { return int(le.Uint16(f[10:12])) }
 
 // Segment returns the size and checksum of segment i. Announced data has its checksums in the chunks.
 func (f Frame) Segment(i int) (size int, sum uint32) {
@@ -56,7 +59,10 @@ func (f Frame) headerOffset() int {
 func (f Frame) Header() []byte { return f[f.headerOffset():f.HeadSize():f.HeadSize()] }
 
 // Cost returns what a message takes of its lane's window.
-func (f Frame) Cost() int64 { return int64(messageOverhead + f.Size() + 32*f.Segments()) }
+func (f Frame) Cost() int64 { return Cost(f.Size(), f.Segments()) }
+
+// Cost is Frame.Cost for a frame of that size, with so many segments.
+func Cost(size, segments int) int64 { return int64(messageOverhead + size + 32*segments) }
 
 func (f Frame) checkMessage(checksums bool) error {
 	head, count := f.HeadSize(), f.Segments()
@@ -112,6 +118,9 @@ type Message struct {
 
 // AppendMessage appends m's frame.
 func AppendMessage(b []byte, m *Message, channel uint32, checksums bool) []byte {
+	if len(m.Data) == 1 && m.Flags == 0 {
+		return appendSimple(b, m, channel, checksums)
+	}
 	start := len(b)
 	b = append(b, make([]byte, tableOffset)...)
 	le.PutUint64(b[start+PrefixSize:], m.Seq)

@@ -92,6 +92,7 @@ func FuzzMeasure(f *testing.F) {
 		m := Message{Type: TypeCall, Flags: flags, Seq: 9, Header: []byte("h"), Data: segments("ab", "", "c"), Loan: transport.Loan{ID: 4}}
 		f.Add(AppendMessage(nil, &m, 1, false))
 	}
+	f.Add(AppendMessage(nil, &Message{Type: TypeReply, Seq: 9, Header: []byte("h"), Data: segments("abc")}, 1, true))
 	f.Add(Chunk{Seq: 1, Size: 5}.Append(nil, 0, 1, false))
 	f.Add(Prefix{Type: TypeAck}.AppendWords(nil, 0, false, 1, 2, 3, 4, 5))
 	f.Fuzz(func(t *testing.T, p []byte) {
@@ -99,7 +100,8 @@ func FuzzMeasure(f *testing.F) {
 			p = bytes.Clone(p)
 			p[6], p[7] = ^p[4], ^p[5]
 		}
-		_, _ = Measure(p, true) // it must not panic
+		checkShortCut(t, p, true)
+		checkShortCut(t, p, false)
 		size, err := Measure(p, false)
 		if err == nil && (size < PrefixSize || size > MaxHead+MaxBody) {
 			t.Fatalf("a size of %d", size)
@@ -123,6 +125,43 @@ func FuzzMeasure(f *testing.F) {
 			checkMessage(t, frame)
 		}
 	})
+}
+
+// checkShortCut demands that MeasureSimple takes exactly the simple messages that Measure does.
+func checkShortCut(t *testing.T, p []byte, checksums bool) {
+	want := 0
+	for {
+		f := Frame(p[want:])
+		size, err := Measure(f, checksums)
+		if err != nil || size > len(f) || !f.Type().IsMessage() || f[9] != 0 || f.Segments() != 1 || f.Channel() != 1 {
+			break
+		}
+		header, data, sum := f.Simple()
+		if dataSize, dataSum := f.Segment(0); !bytes.Equal(header, f.Header()) || len(data) != dataSize || sum != dataSum {
+			t.Fatalf("%x has the parts %x, %x and %x", f[:size], header, data, sum)
+		}
+		want += size
+	}
+	if got := MeasureSimple(p, 1, checksums); got != want {
+		t.Fatalf("the short cut takes %d bytes of %x, want %d", got, p, want)
+	}
+}
+
+func TestTheShortCutAgreesUnderEveryBitFlip(t *testing.T) {
+	var run []byte
+	for _, data := range []string{"", "abc", strings.Repeat("x", 300)} {
+		run = AppendMessage(run, &Message{Type: TypeCall, Header: []byte(data[:len(data)/3]), Data: segments(data)}, 1, true)
+	}
+	if got := MeasureSimple(run, 1, true); got != len(run) {
+		t.Fatalf("it takes %d of %d bytes", got, len(run))
+	}
+	for bit := range 8 * len(run) {
+		damaged := bytes.Clone(run)
+		damaged[bit/8] ^= 1 << (bit % 8)
+		checkShortCut(t, damaged, true)
+		checkShortCut(t, damaged, false)
+		checkShortCut(t, run[:bit/8], true)
+	}
 }
 
 func checkMessage(t *testing.T, f Frame) {
