@@ -89,9 +89,9 @@ func probe(heat, name, probe string, turns int) contender {
 	}}
 }
 
-// idleProbe lasts long enough for several keepalives.
+// idleProbe lasts for two whole rounds of keepalives.
 func idleProbe() contender {
-	c := probe("1,000 idle TCP sockets", "goxio", "idle", 15)
+	c := probe("1,000 idle TCP sockets", "goxio", "idle", 20)
 	c.once = true
 	return c
 }

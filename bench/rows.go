@@ -12,6 +12,7 @@ func allRows() []row {
 		idle         = idleProbe()
 		thousand     = probe("Sessions on one link", "goxio, 1,000", "sessions-1000", 1)
 		tenThousand  = probe("Sessions on one link", "goxio, 10,000", "sessions-10000", 1)
+		tenthBusy    = probe("Sessions on one link", "goxio, 1,000 busy of 10,000", "sessions-tenth", 1)
 		streamAlone  = probe("A stream of 64 MiB calls", "goxio, alone", "stream-alone", 1)
 		streamBeside = probe("A stream of 64 MiB calls", "goxio, beside 64 B calls", "stream-beside", 1)
 		rdmaSmall    = guestProbe("b", "rdma-small")
@@ -39,6 +40,7 @@ func allRows() []row {
 		newRow("one-core-tcp-deep", "One core, TCP, 64 B, depth 64", timePerOp, oneCore("tcp", "b"), atMost(1.5), oneCore("tcp", "b", poll0...)),
 		newRow("one-core-shm", "One core, shm, 64 B, depth 1", timePerOp, oneCore("shm", "a"), atMost(1.5), oneCore("shm", "a", poll0...)),
 		newRow("sessions-cost", "10,000 sessions", cpuPerOp, tenThousand, atMost(1.5), thousand),
+		newRow("sessions-cost-tenth", "10,000 sessions, 1,000 of them busy", cpuPerOp, tenthBusy, target{}, thousand),
 		newRow("sessions-memory", "10,000 sessions", memory, tenThousand, atMost(1.5), thousand),
 	}
 	allocations := row{name: "allocs", title: "The worst of the rows above", metric: allocs, target: under(0.05)}

@@ -35,10 +35,8 @@ func (ch *channel) ID() uint32           { return ch.id }
 func (ch *channel) Link() *core.LinkInfo { return &ch.n.info }
 func (ch *channel) Reused() bool         { return ch.reused }
 func (ch *channel) Fail(cause error)     { ch.n.Fail(cause) }
-
-func (ch *channel) Landings() (count uint32, reading bool) {
-	return ch.n.landings.Load(), ch.n.inputs.Load()%2 == 1
-}
+func (ch *channel) Landings() uint32     { return ch.n.landings.Load() }
+func (ch *channel) Busy() bool           { return ch.n.inputs.Load()%2 == 1 }
 
 func (ch *channel) Bind(stream core.Stream) {
 	n := ch.n

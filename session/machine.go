@@ -100,7 +100,7 @@ func (s *machine) wake(direct bool) {
 	}
 	c.queued = true
 	c.ch.Wake()
-	if direct && !s.dispatching {
+	if direct && !s.dispatching && !c.ch.Busy() {
 		s.flush = c.link.Port
 	} else {
 		c.link.Port.Notify()

@@ -2,7 +2,6 @@ package session
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
@@ -72,7 +71,8 @@ func (s *machine) tick() {
 	now := s.cfg.Host.Now()
 	s.armedAt = 0
 	due := func(deadline core.Time) bool { return s.ended == nil && deadline != 0 && now >= deadline }
-	for _, c := range slices.Clone(s.conns) {
+	var room [4]*connection // a time-out changes s.conns
+	for _, c := range append(room[:0], s.conns...) {
 		if due(c.deadline) {
 			c.timeOut()
 		}
@@ -104,7 +104,7 @@ func (s *machine) checkGrants(now core.Time) {
 	if s.grantCheckAt = 0; s.in[requests].awaited+s.in[replies].awaited == 0 {
 		return
 	}
-	landings, reading := s.conn.ch.Landings()
+	landings, reading := s.conn.ch.Landings(), s.conn.ch.Busy()
 	if landings == s.landings && !reading && !s.excused {
 		s.lose(s.conn, fmt.Errorf("%w: no granted data for %v", core.ErrPeerTimeout, s.cfg.GrantTimeout))
 		return
@@ -118,7 +118,7 @@ func (s *machine) watchGrants() {
 		return
 	}
 	if s.excused = s.grantCheckAt != 0; !s.excused {
-		s.landings, _ = s.conn.ch.Landings()
+		s.landings = s.conn.ch.Landings()
 		s.grantCheckAt = s.cfg.Host.Now() + s.cfg.GrantTimeout
 		s.schedule()
 	}

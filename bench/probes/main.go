@@ -31,8 +31,9 @@ var twoLargeCalls = xio.Config{SendQueueBytes: 256 << 20}
 
 var probes = map[string]probe{
 	"idle":           {measure: idleSockets},
-	"sessions-1000":  {measure: manySessions(1000)},
-	"sessions-10000": {measure: manySessions(10000)},
+	"sessions-1000":  {measure: manySessions(1000, 1000)},
+	"sessions-10000": {measure: manySessions(10000, 10000)},
+	"sessions-tenth": {measure: manySessions(10000, 1000)},
 	"stream-alone":   {measure: stream(false), config: twoLargeCalls},
 	"stream-beside":  {measure: stream(true), config: twoLargeCalls},
 	"rdma-small":     {measure: verbsCounts("b"), rdma: true, config: xio.Config{Poll: xio.NoPoll}},

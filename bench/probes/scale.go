@@ -17,7 +17,7 @@ func idleSockets(c *client) (f rig.Figures, err error) {
 		if _, err := c.open(sockets, xio.DialConfig{OwnLink: true}); err != nil {
 			return err
 		}
-		time.Sleep(c.duration / 8) // Last acknowledgements are not idleness.
+		time.Sleep(c.duration * 6 / 10) // The last acknowledgement and the timing of the link are not idleness.
 		began := time.Now()
 		idle, err := c.across(askUsage, func() error {
 			time.Sleep(c.duration)
@@ -30,8 +30,8 @@ func idleSockets(c *client) (f rig.Figures, err error) {
 	return f, err
 }
 
-// manySessions spreads 64 calls in flight over n sessions on one link.
-func manySessions(n int) func(*client) (rig.Figures, error) {
+// manySessions opens n sessions on one link, and spreads 64 calls in flight over so many of them.
+func manySessions(n, busy int) func(*client) (rig.Figures, error) {
 	return func(c *client) (f rig.Figures, err error) {
 		// What the link and the pool take when first busy is no session's memory.
 		loop, err := c.calls(64, 64, c.first)
@@ -46,7 +46,7 @@ func manySessions(n int) func(*client) (rig.Figures, error) {
 			if err != nil {
 				return err
 			}
-			if loop, err = c.calls(64, 64, sessions...); err == nil {
+			if loop, err = c.calls(64, 64, sessions[:busy]...); err == nil {
 				f, _, _, err = c.measure(loop)
 			}
 			return err

@@ -101,9 +101,10 @@ type Channel interface {
 	Wake()
 	// Later asks for a call of Stream.Linger in a few milliseconds.
 	Later()
-	// Landings changes whenever part of a chunk arrives on the link. reading says that the
-	// link is inside Input, and so takes nothing in.
-	Landings() (count uint32, reading bool)
+	// Landings changes whenever part of a chunk arrives on the link.
+	Landings() uint32
+	// Busy reports whether the link is inside Input. It then takes nothing in, and writes next.
+	Busy() bool
 	// Abandon revokes a grant once the peer can be sending nothing more on this channel.
 	// done, unless nil, then runs under any lock.
 	Abandon(t transport.Target, done func())
