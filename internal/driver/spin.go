@@ -15,6 +15,9 @@ const (
 	// put the peer there. An offer that lasts for yieldTaken was taken.
 	yieldAfter = 20 * time.Microsecond
 	yieldTaken = 3 * time.Microsecond
+	// Losing a whole time slice costs as much as hundreds of parks, so many more follow it.
+	timeSlice  = 700 * time.Microsecond
+	rivalSkips = 2048
 )
 
 // A spinner belongs to the reader's role.
@@ -51,18 +54,26 @@ func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
 		if since == 0 {
 			since = now
 		}
-		if p.sharing || now-since > yieldAfter {
-			yieldCore()
-			offered := now
-			now = p.host.Now()
-			p.sharing = now-offered > yieldTaken
-		}
 		if now-since > p.spinLimit {
 			p.skips, p.penalty = p.penalty, min(2*p.penalty+1, maxSpinSkips)
 			break
 		}
+		if (p.sharing || now-since > yieldAfter) && !p.yield(now) {
+			break
+		}
 	}
 	return false, true
+}
+
+// yield reports whether the spin may go on. A thread that keeps the core for long is no
+// peer but a rival, which a parked reader would have preempted.
+func (p *port) yield(now core.Time) bool {
+	yieldCore()
+	away := p.host.Now() - now
+	if p.sharing = away > yieldTaken; away > timeSlice {
+		p.sharing, p.skips = false, rivalSkips
+	}
+	return p.skips == 0
 }
 
 func (p *port) startSpinning() bool {
