@@ -15,9 +15,11 @@ const (
 	// put the peer there. An offer that lasts for yieldTaken was taken.
 	yieldAfter = 20 * time.Microsecond
 	yieldTaken = 3 * time.Microsecond
-	// Losing a whole time slice costs as much as hundreds of parks, so many more follow it.
-	timeSlice  = 700 * time.Microsecond
-	rivalSkips = 2048
+	// Losing a whole time slice costs as much as hundreds of parks. If that happens again
+	// within rivalMemory, four times as many waits go without a spin.
+	timeSlice     = 700 * time.Microsecond
+	rivalMemory   = 250 * time.Millisecond
+	maxRivalSkips = 2048
 )
 
 // A spinner belongs to the reader's role.
@@ -26,6 +28,9 @@ type spinner struct {
 	sharing  bool // another thread wants this core
 	skips    int  // waits left without a spin
 	penalty  int  // what skips will be after the next miss
+
+	rivalAt    core.Time // when a time slice was last lost
+	rivalSkips int
 }
 
 // spin reads until something arrives or done has a value, for as long as that is likely to
@@ -71,7 +76,11 @@ func (p *port) yield(now core.Time) bool {
 	yieldCore()
 	away := p.host.Now() - now
 	if p.sharing = away > yieldTaken; away > timeSlice {
-		p.sharing, p.skips = false, rivalSkips
+		if now-p.rivalAt > rivalMemory {
+			p.rivalSkips = 2
+		}
+		p.rivalAt, p.rivalSkips = now, min(4*p.rivalSkips, maxRivalSkips)
+		p.sharing, p.skips = false, p.rivalSkips
 	}
 	return p.skips == 0
 }
