@@ -56,11 +56,11 @@ func (m Message) DataLen() int { return xio.Message{Data: m.Data}.Len() }
 // DataBytes returns the data as one slice. It copies only if there are several segments.
 func (m Message) DataBytes() []byte { return xio.Message{Data: m.Data}.Bytes() }
 
-func (m *Message) header() wire.Header {
-	return wire.Header{
-		Tid: m.Tid, Type: m.Type, Priority: m.priority(),
-		Version: m.Version, CompatVersion: m.CompatVersion, DataOffset: m.DataOffset,
-	}
+// lower gives m the wire's shape. It goes field by field, since copies of whole structs stall.
+func (m *Message) lower(out *wire.Message) {
+	out.Tid, out.Type, out.Priority = m.Tid, m.Type, m.priority()
+	out.Version, out.CompatVersion, out.DataOffset = m.Version, m.CompatVersion, m.DataOffset
+	out.Front, out.Middle, out.Data = m.Front, m.Middle, m.Data
 }
 
 func (m *Message) priority() uint16 { return cmp.Or(m.Priority, PriorityDefault) }

@@ -56,10 +56,7 @@ func (c *Conn) receive(h wire.Header, in wire.Inbound, call wire.Call) *Received
 	return r
 }
 
-func (r *Received) locate() {
-	p := r.in.Payload()
-	r.Front, r.Middle, r.Data = p.Front, p.Middle, p.Data
-}
+func (r *Received) locate() { r.Front, r.Middle, r.Data = r.in.Parts() }
 
 // Conn returns the connection that the message came by.
 func (r *Received) Conn() *Conn { return r.conn }
@@ -89,7 +86,9 @@ func (r *Received) Reply(msg Message) (err error) {
 		msg, err = msg.encoded(c.Features())
 	}
 	if err == nil {
-		err = r.call.Reply(msg.header(), msg.payload())
+		var out wire.Message
+		msg.lower(&out)
+		err = r.call.Reply(out.Header, out.Payload)
 	}
 	if err != nil {
 		_ = r.call.Fail(err) // the caller should not wait; if the session is gone, it does not

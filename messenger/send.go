@@ -120,7 +120,8 @@ func (c *Conn) offer(ctx context.Context, msg *Message, p *pending, call bool) e
 		}
 		msg = &encoded
 	}
-	out := wire.Message{Header: msg.header(), Payload: msg.payload(), Call: call}
+	out := wire.Message{Call: call}
+	msg.lower(&out)
 	if p == nil {
 		ctx = context.Background() // nobody would learn that it was withdrawn
 	} else {

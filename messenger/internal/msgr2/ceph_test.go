@@ -36,7 +36,7 @@ func TestEveryFormatWithARealMonitor(t *testing.T) {
 			n.dials = entity.TypeMon
 			var reply []byte
 			n.deliver = func(_ wire.Session, _ wire.Header, in wire.Inbound) {
-				n.locked(func() { reply = bytes.Clone(in.Payload().Front) })
+				n.locked(func() { reply = bytes.Clone(payloadOf(in).Front) })
 			}
 			s := n.dial(must(conf.Monitors())[0])
 			const typePing = 2

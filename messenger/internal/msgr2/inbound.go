@@ -39,12 +39,11 @@ func (in *inbound) fill(f *frame, hasCRC bool) {
 	}
 }
 
-func (in *inbound) Payload() wire.Payload {
-	p := wire.Payload{Front: in.front, Middle: in.middle}
+func (in *inbound) Parts() (front, middle []byte, data []mempool.Segment) {
 	if len(in.data[0].Bytes) > 0 {
-		p.Data = in.data[:]
+		data = in.data[:]
 	}
-	return p
+	return in.front, in.middle, data
 }
 
 func (in *inbound) Footer() wire.Footer { return in.footer }

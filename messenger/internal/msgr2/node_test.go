@@ -228,3 +228,8 @@ func through(wrap func(net.Conn) net.Conn) func(context.Context, string, string)
 		return wrap(c), nil
 	}
 }
+
+func payloadOf(in wire.Inbound) (p wire.Payload) {
+	p.Front, p.Middle, p.Data = in.Parts()
+	return p
+}

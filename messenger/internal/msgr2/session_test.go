@@ -56,7 +56,7 @@ func TestEveryFormatCarriesEverySize(t *testing.T) {
 			}
 			for i, n := range sizes {
 				got := <-arrivals
-				p, data := got.in.Payload(), []byte(nil)
+				p, data := payloadOf(got.in), []byte(nil)
 				if n > 0 {
 					data = p.Data[0].Bytes
 				}
@@ -280,7 +280,7 @@ func TestNoAllocationPerMessage(t *testing.T) {
 		replies := make(chan struct{}, 1)
 		client.deliver = func(wire.Session, wire.Header, wire.Inbound) { replies <- struct{}{} }
 		server.deliver = func(s wire.Session, h wire.Header, in wire.Inbound) {
-			if err := send(context.Background(), s, wire.Message{Header: h, Payload: wire.Payload{Front: in.Payload().Front}}); err != nil {
+			if err := send(context.Background(), s, wire.Message{Header: h, Payload: wire.Payload{Front: payloadOf(in).Front}}); err != nil {
 				t.Error(err)
 			}
 		}

@@ -71,9 +71,9 @@ type Outcome interface {
 // An Inbound is a received message. The wire holds one reference while it delivers it.
 // The last release frees its memory and its place in the throttle.
 type Inbound interface {
-	// Payload may return other slices after Retain, so a wire can deliver straight from
+	// Parts may return other slices after Retain, so a wire can deliver straight from
 	// its read buffer and move only what is kept.
-	Payload() Payload
+	Parts() (front, middle []byte, data []mempool.Segment)
 	Footer() Footer
 	// Retain is called at most once, during delivery; then Release once, from anywhere.
 	Retain()

@@ -37,8 +37,8 @@ func FuzzHeader(f *testing.F) {
 		}
 		m := &xio.Message{Header: b, Data: make([]xio.Segment, segments)}
 		has := parts(b[partsOffset])
-		if p := unpack(m); len(p.Data)+has.count() != int(segments) {
-			t.Fatalf("%d segments gave %d of data", segments, len(p.Data))
+		if _, _, data := unpack(m); len(data)+has.count() != int(segments) {
+			t.Fatalf("%d segments gave %d of data", segments, len(data))
 		}
 		var encoded [headerSize]byte
 		putHeader(&encoded, k, has, &h)

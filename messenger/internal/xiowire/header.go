@@ -42,12 +42,8 @@ const partsOffset = 2
 
 func putHeader(b *[headerSize]byte, k kind, p parts, h *wire.Header) {
 	le := binary.LittleEndian
-	b[0], b[1], b[partsOffset] = headerVersion, byte(k), byte(p)
-	le.PutUint16(b[4:], h.Type)
-	le.PutUint16(b[6:], h.Priority)
-	le.PutUint16(b[8:], h.Version)
-	le.PutUint16(b[10:], h.CompatVersion)
-	le.PutUint16(b[12:], h.DataOffset)
+	le.PutUint64(b[0:], headerVersion|uint64(k)<<8|uint64(p)<<16|uint64(h.Type)<<32|uint64(h.Priority)<<48)
+	le.PutUint64(b[8:], uint64(h.Version)|uint64(h.CompatVersion)<<16|uint64(h.DataOffset)<<32)
 	le.PutUint64(b[16:], h.Tid)
 }
 

@@ -134,10 +134,11 @@ type (
 	reply   struct{ *xio.Reply }
 )
 
-func (r request) Payload() wire.Payload { return unpack(&r.Message) }
-func (r reply) Payload() wire.Payload   { return unpack(&r.Message) }
-func (r request) Footer() wire.Footer   { return footer(&r.Message, r.Checksum) }
-func (r reply) Footer() wire.Footer     { return footer(&r.Message, r.Checksum) }
+func (r request) Parts() (front, middle []byte, data []xio.Segment) { return unpack(&r.Message) }
+func (r reply) Parts() (front, middle []byte, data []xio.Segment)   { return unpack(&r.Message) }
+
+func (r request) Footer() wire.Footer { return footer(&r.Message, r.Checksum) }
+func (r reply) Footer() wire.Footer   { return footer(&r.Message, r.Checksum) }
 
 func (r request) Reply(h wire.Header, p wire.Payload) error {
 	e := newEnvelope()
@@ -148,16 +149,15 @@ func (r request) Reply(h wire.Header, p wire.Payload) error {
 
 func (r request) Defer() { _ = r.Request.Reply(emptyMessage) } // fails only if the call is over
 
-func unpack(m *xio.Message) (p wire.Payload) {
-	has, rest := parts(m.Header[partsOffset]), m.Data
+func unpack(m *xio.Message) (front, middle []byte, data []xio.Segment) {
+	has, data := parts(m.Header[partsOffset]), m.Data
 	if has&hasFront != 0 {
-		p.Front, rest = rest[0].Bytes, rest[1:]
+		front, data = data[0].Bytes, data[1:]
 	}
 	if has&hasMiddle != 0 {
-		p.Middle, rest = rest[0].Bytes, rest[1:]
+		middle, data = data[0].Bytes, data[1:]
 	}
-	p.Data = rest
-	return p
+	return front, middle, data
 }
 
 func footer(m *xio.Message, checksum func(segment int) (uint32, bool)) wire.Footer {
