@@ -54,6 +54,7 @@ func TestBidirectional(t *testing.T) {
 		}
 	}
 	invoke(t.Context(), "run tcp --op read --bidirectional").expect(t, exitUsage, "only calls and sends")
+	invoke(t.Context(), "run tcp --rate 10 --bidirectional").expect(t, exitUsage, "paces only the client")
 }
 
 func TestTheServersLanesCountAsConnections(t *testing.T) {

@@ -85,6 +85,8 @@ func (c *runCommand) workloads() ([]workload, error) {
 		return nil, errors.New("--connections and --repeat must be at least 1")
 	case c.Rate != 0 && !(c.Rate >= 1 && c.Rate <= 1e9):
 		return nil, errors.New("--rate must be from 1 to 1e9")
+	case c.Rate != 0 && c.Bidirectional:
+		return nil, errors.New("--rate paces only the client, so it cannot be --bidirectional")
 	case len(c.Targets) > 1 && slices.ContainsFunc(c.Targets, isOwn):
 		return nil, errors.New("an own server has one transport: for failover paths, give only URIs")
 	}
