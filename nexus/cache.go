@@ -48,6 +48,7 @@ func (c *cache) Open(key core.LinkKey, stream core.Stream) core.Channel {
 	ch := n.open(stream)
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.arm(n.since) // no sooner, or the link could end with nobody to tell
 	if c.closed != nil {
 		n.fail(c.closed)
 	} else {
@@ -60,6 +61,9 @@ func (c *cache) Accept(serve core.Acceptor) core.Link {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	n := c.add(core.LinkKey{}, serve)
+	n.mu.Lock()
+	n.arm(n.since)
+	n.mu.Unlock()
 	n.handshake = c.handshakes.PushBack(n)
 	// The oldest handshake gives way, so that stalled ones cannot lock out a live peer.
 	if c.handshakes.Len() > c.cfg.MaxHandshakes {
@@ -84,6 +88,7 @@ func (c *cache) Close(cause error) {
 	}
 }
 
+// add returns a nexus that only the holder of the lock can reach, and whose timer is not yet armed.
 func (c *cache) add(key core.LinkKey, serve core.Acceptor) *nexus {
 	c.handles++
 	n := &nexus{cache: c, cfg: &c.cfg, key: key, serve: serve, channels: map[uint32]*channel{}}
@@ -96,12 +101,9 @@ func (c *cache) add(key core.LinkKey, serve core.Acceptor) *nexus {
 		n.log.Trace("nexus created", zap.Stringer("remote", key.Addr), zap.String("cache", "miss"))
 	}
 	c.all[n] = struct{}{}
-	n.mu.Lock()
-	defer n.mu.Unlock()
 	n.since = c.cfg.Host.Now()
 	n.deadline = n.since + c.cfg.HandshakeTimeout
 	n.timer = c.cfg.Host.NewTimer(n.tick)
-	n.timer.Reset(c.cfg.HandshakeTimeout)
 	return n
 }
 

@@ -3,11 +3,15 @@ package nexus_test
 import (
 	"errors"
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/driver"
 	"github.com/goxio/goxio/internal/sim/script"
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/nexus"
 )
@@ -136,5 +140,46 @@ func TestWhatMayOpenAChannel(t *testing.T) {
 	}
 	if p.Write(opening(wire.TypeAuth, 4), opening(wire.TypeAuth, 5)); p.Farewell().Code != wire.CodeLimit {
 		t.Fatalf("a peer that ignores refusals: %+v", p.Farewell())
+	}
+}
+
+// A hastyHost's timers fire on another thread, the moment that they are set. Its dials never end.
+type hastyHost struct{ *driver.Host }
+
+type hastyTimer func()
+
+func (hastyHost) NewTimer(f func()) core.Timer                         { return hastyTimer(f) }
+func (hastyHost) Dial(transport.Address, *trace.Log, core.Link) func() { return func() {} }
+func (hastyHost) Go(f func())                                          { go f() }
+func (hastyTimer) Stop() bool                                          { return false }
+
+func (f hastyTimer) Reset(time.Duration) bool {
+	var running atomic.Bool
+	go func() { running.Store(true); f() }()
+	for start := time.Now(); !running.Load() && time.Since(start) < 200*time.Microsecond; {
+	}
+	return false
+}
+
+type mourner struct {
+	stream
+	cause chan error
+}
+
+func (m *mourner) Lost(cause error, _ *wire.Farewell) { m.cause <- cause }
+
+func TestALinkThatTimesOutAtOnceStillTellsItsSession(t *testing.T) {
+	links := nexus.NewCache(core.LinkConfig{Host: hastyHost{driver.New(driver.Config{})}, MaxChannels: 1})
+	for range 500 {
+		m := &mourner{cause: make(chan error, 1)}
+		links.Open(key, m)
+		select {
+		case cause := <-m.cause:
+			if !errors.Is(cause, core.ErrPeerTimeout) {
+				t.Fatal(cause)
+			}
+		case <-time.After(10 * time.Second):
+			t.Fatal("the session waits for a link that has gone")
+		}
 	}
 }
