@@ -22,8 +22,9 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // A fakeHandle reads one byte at a time, and takes writes in random parts, or not at all.
 type fakeHandle struct {
-	unread, written atomic.Int64
-	arrived, closed chan struct{}
+	unread, reads, written atomic.Int64
+	arrived, closed        chan struct{}
+	roomy                  bool // it takes every write whole
 }
 
 func (*fakeHandle) Info() transport.Info { return transport.Info{Pollable: true} }
@@ -42,7 +43,7 @@ func (h *fakeHandle) Read(_, _ []byte) (int, error) {
 		return 0, net.ErrClosed
 	default:
 	}
-	if h.unread.Load() == 0 {
+	if h.reads.Add(1); h.unread.Load() == 0 {
 		return 0, nil
 	}
 	h.unread.Add(-1)
@@ -58,7 +59,10 @@ func (h *fakeHandle) WaitRead() error {
 }
 
 func (h *fakeHandle) Write(pieces []transport.Piece) (int, error) {
-	n := rand.IntN(len(pieces[0].Bytes) + 1)
+	n := len(pieces[0].Bytes)
+	if !h.roomy {
+		n = rand.IntN(n + 1)
+	}
 	h.written.Add(int64(n))
 	return n, nil
 }

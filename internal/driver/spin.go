@@ -44,12 +44,13 @@ func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
 		return false, true
 	}
 	var since core.Time
-	for polls := 1; p.readErr == nil && (done == nil || len(done) == 0); polls++ {
+	for polls := 1; p.readErr == nil && len(done) == 0; polls++ {
 		if got, drained = p.read(mayRun); got {
 			p.penalty /= 2
 			return true, drained
 		}
-		if p.flushIfDirty() {
+		// A write may bring an answer. But a caller must get back to its context, however much there is to write.
+		if p.flushIfDirty() && done == nil {
 			since = 0
 		}
 		if polls%pollsPerClock != 0 && !p.sharing {

@@ -1,0 +1,140 @@
+package driver
+
+import (
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/wire"
+)
+
+// heldPort returns a port whose reader's role is the test's, and whose spins end before they would yield.
+func heldPort(t *testing.T, input func(nth int64, turn *core.Turn)) (*port, *fakeHandle, *fakeLink) {
+	p, handle, link := newPort(t, input)
+	p.reading.Store(true)
+	p.attend()
+	p.spinLimit = time.Nanosecond
+	t.Cleanup(func() { p.reading.Store(false) })
+	return p, handle, link
+}
+
+// spins waits once, as the loop or a caller does, and reports whether that read at all.
+func spins(p *port, done chan struct{}) bool {
+	reads := &p.handle.(*fakeHandle).reads
+	before := reads.Load()
+	p.spin(done == nil, done)
+	return reads.Load() > before
+}
+
+// skipped counts the waits before the next one that spins.
+func skipped(p *port) (n int) {
+	for !spins(p, nil) {
+		n++
+	}
+	return n
+}
+
+func TestSpinsThatFindNothingBecomeRarer(t *testing.T) {
+	p, handle, _ := heldPort(t, func(int64, *core.Turn) {})
+	for i, want := range []int{0, 0, 1, 3, 7, 15, 31, 63, 127, 255, 511, maxSpinSkips, maxSpinSkips} {
+		if got := skipped(p); got != want {
+			t.Fatalf("spin %d came after %d waits without one, want %d", i, got, want)
+		}
+	}
+	handle.feed(10)
+	for handle.unread.Load() > 0 {
+		skipped(p)
+	}
+	if got := skipped(p) + skipped(p); got != 0 {
+		t.Errorf("after ten hits, one miss costs %d spins", got)
+	}
+}
+
+func TestAKeepaliveStartsNoSpin(t *testing.T) {
+	p, handle, _ := heldPort(t, func(nth int64, turn *core.Turn) { turn.Keepalive = nth != 2 })
+	hear := func() {
+		p.stopSpinning()
+		p.penalty = 0
+		handle.feed(1)
+		p.read(true)
+	}
+	if hear(); spins(p, nil) {
+		t.Error("an idle link spins after a beat")
+	}
+	if hear(); !spins(p, nil) {
+		t.Error("no spin follows a message")
+	}
+	if hear(); !spins(p, make(chan struct{}, 1)) {
+		t.Error("a beat keeps a caller from polling for its reply")
+	}
+}
+
+func TestOnlySoManyReadersSpin(t *testing.T) {
+	p, _, _ := heldPort(t, nil)
+	other := &port{host: p.host}
+	if other.startSpinning(); spins(p, nil) {
+		t.Error("two readers spin on one spare core")
+	}
+	if other.stopSpinning(); !spins(p, nil) {
+		t.Error("the core stays unused")
+	}
+}
+
+func TestARivalThatReturnsStopsTheSpinForLonger(t *testing.T) {
+	p, _, _ := heldPort(t, nil)
+	longAgo := p.host.Now() - 2*rivalMemory
+	loseTheCore := func(at core.Time, want int) {
+		t.Helper()
+		if p.yield(at) {
+			t.Fatal("the spin goes on after a time slice was lost")
+		}
+		if got := skipped(p); got != want {
+			t.Fatalf("%d waits go without a spin, want %d", got, want)
+		}
+	}
+	for _, want := range []int{8, 32, 128, 512, maxRivalSkips, maxRivalSkips} {
+		loseTheCore(longAgo, want)
+	}
+	loseTheCore(longAgo+rivalMemory+1, 8)
+}
+
+// A caller cannot see its context while it polls.
+func TestCallerDoesNotWriteForOthersForLong(t *testing.T) {
+	p, handle, link := newPort(t, nil)
+	handle.roomy = true
+	link.queued.Store(1 << 60)
+	defer link.queued.Store(0)
+	var returned atomic.Bool
+	go func() {
+		p.Await(make(chan struct{}, 1))
+		returned.Store(true)
+	}()
+	await(t, "the caller has left the writing to the loop", returned.Load)
+}
+
+func TestAnswersToHalfABatchGoOutBeforeTheRestIsHandled(t *testing.T) {
+	for _, c := range []struct {
+		size, messages int
+		written        []int64 // at each Input
+	}{
+		{4 * worthAWrite * wire.SmallestMessage, worthAWrite, []int64{0, 1}},
+		{4 * worthAWrite * wire.SmallestMessage, worthAWrite - 1, []int64{0, 0}},
+		{worthAWrite * wire.SmallestMessage, worthAWrite, []int64{0}},
+		{readSize, worthAWrite, []int64{0}},
+	} {
+		p, handle, link := heldPort(t, nil)
+		handle.roomy = true
+		var written []int64
+		link.input = func(_ int64, turn *core.Turn) {
+			written = append(written, handle.written.Load())
+			turn.Messages += c.messages
+			link.queued.Add(1)
+			p.Notify()
+		}
+		if p.inputInHalves(make([]byte, c.size)); !slices.Equal(written, c.written) {
+			t.Errorf("%+v: written %v", c, written)
+		}
+	}
+}
