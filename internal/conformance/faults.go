@@ -25,8 +25,8 @@ type faults struct {
 	// maxIO, unless zero, is the most that one read or write moves.
 	maxIO atomic.Int64
 	// fragile has new links ask for checksums, even where bytes cannot be damaged.
-	fragile atomic.Bool
-	dials   atomic.Int64
+	fragile       atomic.Bool
+	dials, writes atomic.Int64
 
 	mu      sync.Mutex
 	healed  chan struct{} // closed unless stalled

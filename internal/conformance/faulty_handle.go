@@ -72,6 +72,7 @@ func (h *faultyHandle) Write(pieces []transport.Piece) (int, error) {
 		h.one[0].Bytes = pieces[0].Bytes[:min(len(pieces[0].Bytes), limit)]
 		pieces = h.one[:]
 	}
+	h.faults.writes.Add(1)
 	n, err := h.Handle.Write(pieces)
 	if spend(&h.faults.stallAfterWriting, n) >= 0 {
 		h.faults.stall()

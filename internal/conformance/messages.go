@@ -307,3 +307,32 @@ func noAllocationPerMessage(r *rig) {
 		}
 	}
 }
+
+func fanOutSharesWrites(r *rig) {
+	const sessions = 40
+	handled, started := make(chan struct{}, sessions), make(chan int64, 1)
+	p := r.serve(func(request *xio.Request) {
+		if request.IsCall() {
+			echo(request)
+		} else {
+			handled <- struct{}{}
+		}
+	})
+	var others []*xio.Session
+	for range sessions {
+		others = append(others, p.client.dial(p.uri))
+	}
+	r.must(p.near.Start(r.ctx, xio.Message{}, xio.Op{OnReply: func(*xio.Reply, error) {
+		started <- p.client.writes.Load()
+		for _, s := range others {
+			r.is(s.TrySend(xio.Message{}), nil)
+		}
+	}}))
+	before := receive(r, started)
+	for range sessions {
+		receive(r, handled)
+	}
+	if writes := p.client.writes.Load() - before; writes > sessions/4 {
+		r.Errorf("one callback sent on %d sessions of its link in %d writes", sessions, writes)
+	}
+}

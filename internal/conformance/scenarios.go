@@ -4,7 +4,7 @@ var scenarios = []func(*rig){
 	// messages.go
 	everySize, bothEndsSendInOrder, concurrentCallers, fragmentedStream, scatterGather, plainSlicesAreFreeOnReturn,
 	retainedMessagesStayValid, forwardingToAnotherPeer, receiverChoosesTheLanding, alignedData, oversizedMessages,
-	largestMessageFitsThePool, smallCallPassesALargeMessage, noAllocationPerMessage,
+	largestMessageFitsThePool, smallCallPassesALargeMessage, noAllocationPerMessage, fanOutSharesWrites,
 	// calls.go
 	lateRepliesInAnyOrder, callsOverlapUpToTheLimit, oneWayMessagesRunAlone, handlersThatFail,
 	receiptsAndFlushWaitForTheHandler, fullQueuesPushBack, deadlinesReachTheHandler, cancellationReachesTheHandler,
