@@ -260,7 +260,8 @@ func (s *machine) abandon(slot uint32, cause error) {
 		l.void(m)
 	}
 	s.conclude(c, nil, core.Failure(exposed, s.explain(cause)))
-	c.abandoned, c.expired = true, errors.Is(cause, context.DeadlineExceeded)
+	// A cancellation's cause may be that some other deadline passed.
+	c.abandoned, c.expired = true, errors.Is(cause, context.DeadlineExceeded) && !errors.Is(cause, context.Canceled)
 	if s.conn != nil && c.seq < l.next {
 		s.cancel(c)
 	}
@@ -326,7 +327,7 @@ func roomIndex(t wire.Type) int {
 func (s *machine) Room(t wire.Type) <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !errors.Is(s.check(t, 0), core.ErrNoRoom) {
+	if !errors.Is(s.check(t, 0), core.ErrFull) {
 		return nil
 	}
 	room := &s.rooms[roomIndex(t)]

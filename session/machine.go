@@ -190,7 +190,7 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 		cause, orderly = s.refusal, true
 	}
 	s.ended, s.refusal = cause, cause
-	s.ending = core.Change{Kind: core.ChangeEnded, Err: cause, Orderly: orderly}
+	s.ending = core.Change{Kind: core.ChangeEnded, Err: cause, Orderly: orderly, Restarted: s.peerRestarted && !orderly}
 	if outcome := s.loss(); outcome != nil {
 		s.ending.Loss = outcome(cause)
 	}

@@ -33,6 +33,8 @@ type dialler struct {
 	joining   *connection // the one in setup or hello, at either end
 	redirects int
 	settled   bool
+
+	peerRestarted bool
 }
 
 // A path is one way to the peer.
@@ -205,6 +207,7 @@ func (s *machine) join(c *connection) {
 		s.joining = c
 		s.beginHello(c)
 	case errors.Is(err, errOtherEndpoint) && c.path.worked && s.conn == nil:
+		s.peerRestarted = true
 		s.fail(s.explain(core.ErrPeerRestarted))
 	default:
 		s.lose(c, err)

@@ -1,7 +1,6 @@
 package xio
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -78,7 +77,7 @@ func (o *owner) Changed(change core.Change) {
 			close(s.up)
 		}
 	case core.ChangeEnded:
-		if event.Kind = EventClosed; errors.Is(change.Err, ErrPeerRestarted) {
+		if event.Kind = EventClosed; change.Restarted {
 			event.Kind = EventRestarted
 		}
 		s.loss, s.orderly = change.Loss, change.Orderly

@@ -146,11 +146,10 @@ func (s *Session) submitCopy(ctx context.Context, m *Message, plain int, op core
 	}
 	b, err := s.tryBuffer(plain)
 	if errors.Is(err, mempool.ErrExhausted) {
-		if wait {
-			b, err = s.awaitBuffer(ctx, plain)
-		} else {
-			err = fmt.Errorf("%w: %w", ErrFull, err)
+		if !wait {
+			return fmt.Errorf("%w: %w", core.ErrNoRoom, err)
 		}
+		b, err = s.awaitBuffer(ctx, plain)
 	}
 	if err != nil {
 		return core.NotSent(err)
@@ -162,10 +161,14 @@ func (s *Session) submitCopy(ctx context.Context, m *Message, plain int, op core
 
 // awaitBuffer waits for the pool, but not beyond the end of the session.
 func (s *Session) awaitBuffer(ctx context.Context, n int) (*mempool.Buffer, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
+	either, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(s.life, func() { cancel(s.Err()) })()
-	return s.endpoint.cfg.Pool.Get(ctx, n)
+	b, err := s.endpoint.cfg.Pool.Get(either, n)
+	if errors.Is(err, mempool.ErrExhausted) && ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w", mempool.ErrExhausted, core.ContextError(ctx))
+	}
+	return b, err
 }
 
 func (s *Session) awaitRoom(ctx context.Context, t wire.Type) error {

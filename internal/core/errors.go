@@ -33,10 +33,28 @@ func (closedError) Error() string        { return "closed" }
 func (closedError) Is(target error) bool { return target == net.ErrClosed }
 
 // NotSent wraps the cause of an operation that is safe to retry.
-func NotSent(cause error) error { return fmt.Errorf("xio: %w: %w", ErrNotSent, cause) }
+func NotSent(cause error) error { return outcome(ErrNotSent, cause) }
 
 // Unknown wraps the cause of an operation that the peer may have handled.
-func Unknown(cause error) error { return fmt.Errorf("xio: %w: %w", ErrOutcomeUnknown, cause) }
+func Unknown(cause error) error { return outcome(ErrOutcomeUnknown, cause) }
+
+// The application chooses causes, for a context or an abort, and often takes the error of
+// another operation. What that says of its own fate must not pass for this one's.
+func outcome(kind, cause error) error {
+	if errors.Is(cause, ErrNotSent) || errors.Is(cause, ErrOutcomeUnknown) || errors.Is(cause, ErrFull) || IsRemote(cause) {
+		cause = hearsay{cause}
+	}
+	return fmt.Errorf("xio: %w: %w", kind, cause)
+}
+
+// A hearsay matches all that its error does, except what tells an operation's fate.
+type hearsay struct{ error }
+
+func (h hearsay) Is(target error) bool {
+	return target != ErrNotSent && target != ErrOutcomeUnknown && target != ErrFull && errors.Is(h.error, target)
+}
+
+func (h hearsay) As(target any) bool { return !IsRemote(h.error) && errors.As(h.error, target) }
 
 // Failure is Unknown if the peer could have seen the message, and NotSent otherwise.
 func Failure(exposed bool, cause error) error {
@@ -54,8 +72,8 @@ func ContextError(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// ErrNoRoom is NotSent(ErrFull), made once because a busy sender meets it often.
-var ErrNoRoom = NotSent(ErrFull)
+// ErrNoRoom is in every error of an operation that found no room, and in no other.
+var ErrNoRoom = fmt.Errorf("xio: %w: %w", ErrNotSent, ErrFull)
 
 // ErrNoCall is ErrNoRoom with the name of the limit on calls.
 var ErrNoCall = fmt.Errorf("%w: Config.MaxCalls calls are unanswered", ErrNoRoom)

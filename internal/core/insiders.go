@@ -15,6 +15,8 @@ var (
 	ThrottleBudget func(throttle any) *budget.Budget
 	// Echo is Echoer.Echo for a link of an *xio.Endpoint.
 	Echo func(endpoint any, link uint64) <-chan time.Duration
+	// IsRemote reports whether err has an *xio.RemoteError.
+	IsRemote = func(error) bool { return false }
 )
 
 // An Echoer is a Links that can time a round trip on demand.

@@ -198,6 +198,8 @@ type Change struct {
 	Loss error
 	// Orderly, at the end, says that it came by FIN.
 	Orderly bool
+	// Restarted, at the end, says that another incarnation answers where the peer was.
+	Restarted bool
 }
 
 // An Incoming is a received message. It is recycled after its last release.
