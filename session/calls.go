@@ -241,9 +241,12 @@ func (s *machine) Cancel(w *core.Waiter, cause error) {
 	if i := slices.Index(s.flushes, w); i >= 0 {
 		s.flushes = slices.Delete(s.flushes, i, i+1)
 		w.Err = core.Unknown(s.explain(cause))
-		w.Done <- struct{}{}
+		if w.Done <- struct{}{}; i == 0 && len(s.flushes) > 0 {
+			s.sendControl(true) // the probe for the next
+		}
 	} else if int(w.Slot) < len(s.slots) && s.slots[w.Slot].callback == any(w) {
 		s.abandon(w.Slot, cause)
+		s.progress() // its reply may be waiting for memory, ahead of others
 	}
 }
 
