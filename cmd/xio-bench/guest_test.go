@@ -21,8 +21,8 @@ func TestGuestMessengerAtEverySize(t *testing.T) {
 
 func TestGuestAcrossACable(t *testing.T) {
 	rdmalab.RequireGuest(t)
-	sent := func() int {
-		text, err := os.ReadFile("/sys/class/net/veth0/statistics/tx_bytes")
+	carried := func(counter string) int {
+		text, err := os.ReadFile("/sys/class/net/veth0/statistics/" + counter)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -34,10 +34,13 @@ func TestGuestAcrossACable(t *testing.T) {
 	}
 	server := startProcess(t, "serve rdma://192.0.2.2:0")
 	target := server.listening(t) + "?from=192.0.2.1"
-	for _, flags := range []string{"--api messenger", "--op send --style blocking", "--op write"} {
-		before := sent()
+	for flags, counter := range map[string]string{
+		"--api messenger": "tx_bytes", "--op send --style blocking": "tx_bytes", "--op write": "tx_bytes",
+		"--op read": "rx_bytes", "--bidirectional": "tx_bytes",
+	} {
+		before := carried(counter)
 		expectClean(t, "run "+target+" --verify --size 64KiB --depth 4 --count 32 "+flags, "rdma", 32)
-		if crossed := sent() - before; crossed < 32*64<<10 {
+		if crossed := carried(counter) - before; crossed < 32*64<<10 {
 			t.Errorf("%s: only %d bytes crossed the cable", flags, crossed)
 		}
 	}

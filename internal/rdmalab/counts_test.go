@@ -1,7 +1,6 @@
 package rdmalab
 
 import (
-	"bytes"
 	"sync/atomic"
 	"testing"
 
@@ -98,39 +97,5 @@ func TestGuestHandlesDoNotAllocate(t *testing.T) {
 	})
 	if allocations != 0 {
 		t.Errorf("%v allocations for a grant, a WRITE, two packets and a revocation", allocations)
-	}
-}
-
-func remoteMemoryIsOneSided(t *testing.T, lab *Lab) {
-	const size = 1 << 20
-	pool := newPool(t)
-	far, near := must(pool.TryGet(size)), must(pool.TryGet(size))
-	defer far.Release()
-	defer near.Release()
-	exposures := make(chan *xio.Exposure, 1)
-	s, _ := dial(t, lab.endpoint(t, xio.Config{}), lab.serve(t, lab.endpoint(t, xio.Config{}), xio.Handler{Message: func(r *xio.Request) {
-		exposures <- must(r.Session().Expose(xio.Segment{Bytes: far.Bytes(), Buffer: far}, xio.RemoteRead|xio.RemoteWrite))
-		_ = r.Reply(xio.Message{})
-	}}, 1)...)
-	must(s.Call(patience(t), xio.Message{})).Release()
-	exposure := <-exposures
-	defer exposure.Revoke(patience(t))
-	transfer := xio.Transfer{Handle: exposure.Handle(), Local: xio.Segment{Bytes: near.Bytes(), Buffer: near}}
-	check(t, s.Read(patience(t), transfer)) // the first access may fetch the key
-
-	data, before := noise(size), lab.Counts()
-	copy(near.Bytes(), data)
-	check(t, s.Write(patience(t), transfer))
-	clear(near.Bytes())
-	check(t, s.Read(patience(t), transfer))
-	if !bytes.Equal(far.Bytes(), data) || !bytes.Equal(near.Bytes(), data) {
-		t.Error("the data differ")
-	}
-	now := lab.Counts()
-	read, written, sent := now.ReadBytes-before.ReadBytes, now.WrittenBytes-before.WrittenBytes, now.SentBytes-before.SentBytes
-	t.Logf("%d bytes by READ, %d by WRITE, %d by SEND", read, written, sent)
-	served := !lab.Windows || lab.Model != nil && lab.Model.Profile.IWARP
-	if served != (read == 0) || !served && (read != size || written != size || sent > 1024) {
-		t.Errorf("the accesses should have been served by the owner: %v", served)
 	}
 }

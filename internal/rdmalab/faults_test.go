@@ -31,7 +31,7 @@ func setupErrorsNameTheirCause(t *testing.T, lab *Lab) {
 	_, err = p.client.Listen(ctx, transport.Address{Scheme: transport.RDMA, Host: "127.0.0.9"})
 	wantError(t, err, "no RDMA device has or reaches this address", "rdma link")
 	_, err = lab.transport(t, rdma.Config{MaxPinned: 4096}).Dial(ctx, p.target, nil)
-	wantError(t, err, "need 512 KiB", "limit is 4 KiB", "MaxPinned")
+	wantError(t, err, "need 512 KiB", "limit is 4 KiB", "raise MaxPinnedMemory")
 
 	newer := &tap{Provider: lab.Provider, onParams: func(p *verbs.ConnParams) { p.Data[4]++ }}
 	_, err = lab.transport(t, rdma.Config{Provider: newer}).Dial(ctx, p.target, nil)

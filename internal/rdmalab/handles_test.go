@@ -12,6 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/mempool"
@@ -46,7 +51,21 @@ func patience(t *testing.T) context.Context {
 	return ctx
 }
 
+// failOnAbandoned reports lost packet buffers, which no device can see: it has only their chunks.
+func failOnAbandoned(t *testing.T) *trace.Log {
+	core, _ := observer.New(zap.WarnLevel)
+	return must(trace.New(zap.New(core, zap.Hooks(func(line zapcore.Entry) error {
+		if strings.HasSuffix(line.Message, "abandoned") {
+			t.Error(line.Message)
+		}
+		return nil
+	}))))
+}
+
 func (l *Lab) transport(t *testing.T, cfg rdma.Config) transport.Transport {
+	if cfg.Log == nil {
+		cfg.Log = failOnAbandoned(t)
+	}
 	if cfg.Provider == nil {
 		cfg.Provider = l.Provider
 	}

@@ -14,6 +14,7 @@ import (
 // A tap is a Provider that passes everything on, and lets a test change some of it.
 type tap struct {
 	verbs.Provider
+	onEvent    func(*verbs.Event)
 	onParams   func(*verbs.ConnParams)
 	onRegister func(verbs.Region)
 	onPost     func(*verbs.SendRequest)
@@ -49,6 +50,9 @@ func (p *tap) wrap(id verbs.ID) verbs.ID {
 func (p *tap) Open(onEvent func(verbs.Event)) (verbs.Manager, error) {
 	m, err := p.Provider.Open(func(e verbs.Event) {
 		e.ID, e.Listener = p.wrap(e.ID), p.wrap(e.Listener)
+		if p.onEvent != nil {
+			p.onEvent(&e)
+		}
 		onEvent(e)
 	})
 	return tapManager{m, p}, err

@@ -52,6 +52,9 @@ var scenarios = []scenario{
 	portGoesDownUnderLoad,
 	cancelledCallLeavesItsBufferAlone,
 	remoteMemoryIsOneSided,
+	usersOwnMemoryIsOneSided,
+	revokeOutlastsAWriteInAPartition,
+	tcpUpgradesToRDMAUnderLoad,
 }
 
 // These count the goroutines or descriptors of the process, and so run alone.

@@ -39,8 +39,9 @@ func closeOnFailure(ends ...end) (stop func()) {
 }
 
 // wholeLife makes every kind of call that the transport has, and stops at the first error.
-func wholeLife(ctx context.Context, lab *Lab, pool *mempool.Pool) error {
-	cfg := rdma.Config{Provider: lab.Provider, Linger: 40 * time.Millisecond}
+func wholeLife(t *testing.T, lab *Lab, pool *mempool.Pool) error {
+	ctx := patience(t)
+	cfg := rdma.Config{Provider: lab.Provider, Log: failOnAbandoned(t), Linger: 40 * time.Millisecond}
 	server, client := rdma.New(cfg), rdma.New(cfg)
 	defer server.Close()
 	defer client.Close()
@@ -85,13 +86,13 @@ func TestFailingEachCallLeaksNothing(t *testing.T) {
 			t.Parallel()
 			pool := newPool(t)
 			lab := Model(t, verbstest.Config{Profile: profile})
-			check(t, wholeLife(patience(t), lab, pool))
+			check(t, wholeLife(t, lab, pool))
 			names, failures := slices.Sorted(maps.Keys(lab.Model.Calls())), 0
 			for _, name := range names {
 				for n := 1; ; n++ {
 					before := lab.Model.Calls()[name]
 					lab.Model.FailCall(name, n)
-					err := wholeLife(patience(t), lab, pool)
+					err := wholeLife(t, lab, pool)
 					if objects := lab.Counts().Objects; objects != 0 || pool.Stats().Buffers != 0 || errors.Is(err, context.DeadlineExceeded) {
 						t.Fatalf("failing %s number %d left %d objects and %d buffers: %v", name, n, objects, pool.Stats().Buffers, err)
 					}
@@ -200,7 +201,7 @@ func TestMemlockErrorsHaveARemedy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			lab := Model(t, verbstest.Config{Profile: verbstest.MLX5, Memlock: 64 << 10})
 			_, err := lab.transport(t, cfg).Dial(patience(t), lab.Across(1, 1), nil)
-			wantError(t, err, "need ", "memlock limit is 64 KiB", "ulimit -l", "LimitMEMLOCK")
+			wantError(t, err, "need 512 KiB", "memlock limit is 64 KiB", "ulimit -l", "LimitMEMLOCK")
 		})
 	}
 }
@@ -248,4 +249,37 @@ func TestPeerThatBreaksTheProtocolHurtsOnlyItself(t *testing.T) {
 			check(t, exchange(a, b, 256<<10))
 		})
 	}
+}
+
+// The peer's packets take every receive of a shared queue, also the one behind an idle neighbour's credit.
+func TestPeerWithoutCreditsLeavesTheSharedQueueFull(t *testing.T) {
+	const packets = 5 // with its control packet, the three receives of each of two handles
+	lab := Model(t, verbstest.Config{Profile: verbstest.MLX5})
+	p := lab.pair(t, rdma.Config{MaxPinned: tinyPool})
+	a, b := p.connect(t)
+	greedy := &tap{Provider: lab.Provider, onEvent: func(e *verbs.Event) {
+		if e.Kind == verbs.Established {
+			e.Params.Data[5] = packets
+		}
+	}}
+	h := must(lab.transport(t, rdma.Config{Provider: greedy}).Dial(patience(t), p.target, nil))
+	defer h.Close()
+	accepted := must(p.ln.Accept())
+	defer accepted.Close()
+	must(h.Write([]transport.Piece{{Bytes: noise(packets * 8 << 10)}}))
+	wantError(t, newEnd(accepted).failure(), "without a credit")
+	check(t, a.write([]byte{1}))
+	Eventually(t, "the neighbour's packet arrives", func() bool { return t.Failed() || must(b.Read(nil, make([]byte, 1))) == 1 })
+}
+
+// An adapter reports this only after minutes, so Soft-RoCE is not asked to.
+func TestUnreachablePeerEndsTheDial(t *testing.T) {
+	onProfiles(t, func(t *testing.T, lab *Lab) {
+		p := lab.pair(t, rdma.Config{})
+		lab.Model.SetFaults(verbstest.Faults{Unreachable: true})
+		_, err := p.client.Dial(patience(t), p.target, nil)
+		wantError(t, err, "peer unreachable", "check that the peer is up")
+		lab.Model.SetFaults(verbstest.Faults{})
+		p.connect(t)
+	})
 }

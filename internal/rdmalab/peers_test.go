@@ -35,6 +35,13 @@ func killedPeersLeaveTinyPoolWhole(t *testing.T, lab *Lab) {
 	}
 	// The pool holds about a hundred buffers, so a leak of one in ten would have ended the loop.
 	check(t, exchange(b, a, 1<<20))
+
+	// A handle gets by on its own buffer, so only a second packet shows that there are some to borrow.
+	check(t, together(a.Close, b.Close))
+	_, fresh := p.connect(t)
+	if n := must(fresh.Write([]transport.Piece{{Bytes: stream}})); n <= 8<<10 {
+		t.Errorf("a write took only %d bytes", n)
+	}
 }
 
 func stalledPeersCannotUseUpPinnedMemory(t *testing.T, lab *Lab) {

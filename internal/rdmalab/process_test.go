@@ -86,7 +86,7 @@ func spawn(t *testing.T, role, uri string) (child *os.Process, line string) {
 func TestGuestUnprivileged(t *testing.T) {
 	lab := Guest(t)
 	uri := lab.serve(t, lab.endpoint(t, xio.Config{}), echo, 1)[0]
-	remedy := []string{"need ", "memlock limit is 64 KiB", "ulimit -l", "objects left: 0"}
+	remedy := []string{"need 512 KiB", "memlock limit is 64 KiB", "ulimit -l", "objects left: 0"}
 	for role, want := range map[string][]string{"8MiB": {"error: <nil>; objects left: 0"}, "64KiB": remedy, "64KiB-unforeseen": remedy} {
 		_, line := spawn(t, role, uri)
 		t.Logf("%s: %s", role, line)

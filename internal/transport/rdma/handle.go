@@ -166,6 +166,11 @@ func (h *handle) failure() error {
 
 // progress follows a batch of completions.
 func (h *handle) progress() {
+	if h.err != nil && h.receives == h.group.shared {
+		// A peer without credits took receives that stood for other handles' credits, and an
+		// idle handle posts none. If this fails, the next handle to give a credit finds out.
+		_ = h.receives.post()
+	}
 	h.releaseHeld()
 	h.pump()
 	if h.inbox.Len() > 0 {

@@ -3,7 +3,6 @@ package rdma
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"sync"
@@ -57,7 +56,7 @@ func (t *Transport) Listen(ctx context.Context, addr transport.Address) (transpo
 	defer l.mu.Unlock()
 	var err error
 	if l.id, err = eachAddress(ctx, t, addr, l.bind); err != nil {
-		return nil, fmt.Errorf("listen on %v: %w", addr, err)
+		return nil, err
 	}
 	l.bound, _ = l.id.Addrs()
 	l.log = t.cfg.Log.With(zap.Stringer("listener", l.Addr()))

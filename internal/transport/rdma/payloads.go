@@ -16,7 +16,7 @@ import (
 // maxRanges is how many exact registrations of one slab are kept for reuse.
 const maxRanges = 64
 
-var errPayloadShare = errors.New("payloads have used their share of pinned memory; raise the memlock limit or MaxPinned")
+var errPayloadShare = errors.New("payloads have used their share of pinned memory; raise the memlock limit or MaxPinnedMemory")
 
 // payloads registers slabs with a device, without remote access: peers get at them only
 // through windows. Where a window opens its whole region, as on Soft-RoCE, each granted

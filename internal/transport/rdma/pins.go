@@ -77,7 +77,7 @@ func (p *pins) exhausted(n int64) error {
 	if !p.configured {
 		return p.overMemlock(n, p.limit)
 	}
-	return fmt.Errorf("%w: need %d KiB, the configured limit is %d KiB; raise MaxPinned", ErrPinnedMemory, p.needKiB(n), p.limit>>10)
+	return fmt.Errorf("%w: need %d KiB, the configured limit is %d KiB; raise MaxPinnedMemory", ErrPinnedMemory, p.needKiB(n), p.limit>>10)
 }
 
 // overMemlock is brief, so that the remedy fits in a rejection.
@@ -86,4 +86,5 @@ func (p *pins) overMemlock(n, memlock int64) error {
 		ErrPinnedMemory, p.needKiB(n), memlock>>10)
 }
 
-func (p *pins) needKiB(n int64) int64 { return (p.total.Usage().Bytes + n + 1023) >> 10 }
+// needKiB never names a limit that checkMinimum would refuse.
+func (p *pins) needKiB(n int64) int64 { return (max(minPinned, p.total.Usage().Bytes+n) + 1023) >> 10 }

@@ -19,6 +19,8 @@ type Faults struct {
 	HoldSendCompletions bool
 	// LoseRejectData drops the private data of rejections.
 	LoseRejectData bool
+	// Unreachable has each connection request time out at once.
+	Unreachable bool
 }
 
 // SetFaults replaces the Faults. The zero value heals.

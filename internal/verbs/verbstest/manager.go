@@ -231,6 +231,9 @@ func (i *id) Connect(p verbs.ConnParams) error {
 		i.state = connecting
 		target, listener := f.adapterAt(i.remote.Addr()), f.listenerAt(i.remote)
 		switch {
+		case f.faults.Unreachable:
+			i.state = ended
+			i.emit(verbs.Event{Kind: verbs.Unreachable, Status: -int(syscall.ETIMEDOUT)})
 		case target == nil || !target.passes() || !i.adapter.passes():
 			// Hardware takes minutes to give up.
 		case listener == nil:
