@@ -222,3 +222,20 @@ func FuzzKeyring(f *testing.F) {
 		}
 	})
 }
+
+func TestSafeguardInTheWrongCaseIsAnError(t *testing.T) {
+	c, err := cephconf.Parse([]byte("[global]\nFSID = 1\nMs Mon Client Mode = secure\n[osd]\nAUTH_CLIENT_REQUIRED = none\n"), "ceph.conf", cephx.Name{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, badFSID := c.FSID()
+	_, badMode := c.Choices("ms_mon_client_mode", "secure")
+	for want, err := range map[string]error{"ceph.conf:2: Ceph ignores FSID": badFSID, "write ms_mon_client_mode": badMode} {
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := c.Choices("auth_client_required", "none"); err != nil {
+		t.Errorf("another entity's line gave %v", err)
+	}
+}

@@ -108,7 +108,7 @@ func (c *Config) Get(option string) (string, error) {
 
 // FSID returns the cluster's id, which is zero if the file does not give it.
 func (c *Config) FSID() (denc.UUID, error) {
-	s, err := c.get("fsid")
+	s, err := c.safeguard("fsid")
 	if err != nil || s.value == "" {
 		return denc.UUID{}, err
 	}
@@ -122,7 +122,7 @@ func (c *Config) FSID() (denc.UUID, error) {
 // Choices returns the words of a list-valued option, such as "secure crc" for
 // ms_mon_client_mode, or nil if it is not set. Each must be one of allowed.
 func (c *Config) Choices(option string, allowed ...string) ([]string, error) {
-	s, err := c.get(canonical(option))
+	s, err := c.safeguard(canonical(option))
 	if err != nil || s.value == "" {
 		return nil, err
 	}
@@ -144,6 +144,21 @@ func (c *Config) get(option string) (s setting, err error) {
 		s.value, err = c.expand(s, new(int))
 	}
 	return s, err
+}
+
+// safeguard is get for an option whose absence is no error, and so would hide that a line
+// in the wrong case has turned a check off.
+func (c *Config) safeguard(option string) (setting, error) {
+	found, err := c.get(option)
+	if err != nil || found.line != 0 {
+		return found, err
+	}
+	for _, s := range c.file.settings {
+		if strings.EqualFold(canonical(s.name), option) && slices.Contains(c.sections(), s.section) {
+			return found, c.file.errorAt(s.line, "Ceph ignores %s, since case counts: write %s, or remove the line", s.name, option)
+		}
+	}
+	return found, nil
 }
 
 // find returns the setting that applies, whose line is 0 if there is none.
