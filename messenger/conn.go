@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/entity"
@@ -69,7 +70,8 @@ type Conn struct {
 	firstFault, lastFault error
 
 	queue      priorityQueue[*entry]
-	backlog    int // the queue, and the entry that is being offered
+	backlog    int   // the queue, and the entry that is being offered
+	offered    stamp // of that entry, or zero
 	pumping    bool
 	flushers   []*flusher
 	lost       error
@@ -216,7 +218,7 @@ func (c *Conn) letGo() {
 func (c *Conn) await(ctx context.Context, done func() bool) error {
 	for !done() {
 		if ctx.Err() != nil {
-			return c.explain(contextError(ctx))
+			return c.explain(core.ContextError(ctx))
 		}
 		if c.progress == nil {
 			c.progress = make(chan struct{})

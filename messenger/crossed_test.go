@@ -53,6 +53,11 @@ func TestCrossedDialsEndInOneSession(t *testing.T) {
 	})
 }
 
+func sessionsMade(n *node) uint64 {
+	s := n.Endpoint().Snapshot()
+	return uint64(len(s.Sessions)) + s.Totals.SessionsClosed + s.Totals.SessionsFailed.Count + s.Totals.SessionsRefused.Count
+}
+
 // With 2 ms one way and 3 ms the other, these lags put each step of one dial before and
 // after each step of the other. Which end decides is random, so each order runs twice.
 func TestEveryOrderOfCrossedDials(t *testing.T) {
@@ -73,7 +78,12 @@ func TestEveryOrderOfCrossedDials(t *testing.T) {
 					}
 					l.faults(a, b, xiotest.Faults{Delay: 2 * time.Millisecond})
 					l.faults(b, a, xiotest.Faults{Delay: 3 * time.Millisecond})
+					before := sessionsMade(a) + sessionsMade(b)
 					l.exchange(a, b, time.Duration(i/2-20)*time.Millisecond)
+					// Redialling would hide that both ends gave way, or neither.
+					if made := sessionsMade(a) + sessionsMade(b) - before; made > 4 {
+						t.Errorf("the two ends made %d xio sessions, more than one dial each way accounts for", made)
+					}
 				})
 			}
 		})

@@ -162,10 +162,13 @@ func (d *dispatchQueue) discard(b *inbox, cause error, forGood bool) {
 	d.settle(b)
 }
 
-func (d *dispatchQueue) length(b *inbox) int {
+func (d *dispatchQueue) waiting(b *inbox) (n int, oldest stamp) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return b.length
+	if b.head != nil {
+		oldest = b.head.since
+	}
+	return b.length, oldest
 }
 
 // stop lets the workers end. Every inbox is closed and empty by now.

@@ -111,6 +111,12 @@ func (w wireSide) Awaits(tid uint64) bool {
 	return w.c.awaited(tid) != nil
 }
 
+func (w wireSide) AwaitsAny() bool {
+	w.c.mu.Lock()
+	defer w.c.mu.Unlock()
+	return w.c.calls.count > 0
+}
+
 func (w wireSide) Deliver(h wire.Header, in wire.Inbound, call wire.Call) {
 	c, d := w.c, &w.c.messenger.cfg.Dispatcher
 	if call == nil && h.Tid != 0 && c.answerByTid(h, in) {
@@ -122,6 +128,7 @@ func (w wireSide) Deliver(h wire.Header, in wire.Inbound, call wire.Call) {
 	case d.Fast != nil && d.Fast(r):
 	case d.Message != nil:
 		r.Retain()
+		r.since = c.messenger.clock.stamp()
 		c.messenger.dispatch.push(&c.inbox, r)
 	default:
 		if n := c.unhandled.Add(1); trace.Worth(n) {

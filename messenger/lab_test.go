@@ -112,7 +112,9 @@ type nodeSpec struct {
 	messenger.Config
 	policy   *messenger.Policy
 	endpoint xio.Config
-	bind     []string // nil: an address of the lab's transport, unless it is a client
+	pool     mempool.Config
+	network  func(xio.Network) xio.Network // wraps the lab's
+	bind     []string                      // nil: an address of the lab's transport, unless it is a client
 }
 
 type node struct {
@@ -131,7 +133,7 @@ type node struct {
 func (l *lab) start(name entity.Name, spec nodeSpec) *node {
 	l.t.Helper()
 	n := &node{lab: l, spec: spec, causes: make(map[string]error)}
-	pool, err := mempool.New(mempool.Config{})
+	pool, err := mempool.New(spec.pool)
 	l.must(err)
 	spec.endpoint.Pool, spec.endpoint.Logger = pool, spec.Logger
 	switch l.transport {
@@ -141,6 +143,9 @@ func (l *lab) start(name entity.Name, spec nodeSpec) *node {
 		if l.sockets.wanted {
 			spec.endpoint.Network = l.sockets
 		}
+	}
+	if spec.network != nil {
+		spec.endpoint.Network = spec.network(spec.endpoint.Network)
 	}
 	spec.Endpoint, err = xio.New(spec.endpoint)
 	l.must(err)

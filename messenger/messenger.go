@@ -7,9 +7,11 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/entity"
@@ -22,10 +24,12 @@ import (
 type Messenger struct {
 	cfg        Config
 	endpoint   *xio.Endpoint
+	shared     xio.Config // the endpoint's, with its defaults
 	log        *trace.Log
 	wires      map[entity.Kind]wire.Wire
 	policies   *policies
 	dispatch   *dispatchQueue
+	clock      coarseClock
 	callers    sync.Pool
 	background sync.WaitGroup // every Conn until its last callback, and their pumps
 	release    func() error
@@ -58,9 +62,10 @@ func New(cfg Config) (*Messenger, error) {
 	}
 	log = log.Under(trace.Of(endpoint)).With(trace.ID("endpoint", endpoint.ID()), zap.Stringer("messenger", cfg.Name))
 	m := &Messenger{
-		cfg: cfg, endpoint: endpoint, log: log,
+		cfg: cfg, endpoint: endpoint, shared: core.EndpointConfig(endpoint).(xio.Config), log: log,
 		policies: newPolicies(log),
 		dispatch: newDispatchQueue(cfg.Dispatcher.Message, cfg.Workers),
+		clock:    coarseClock{origin: time.Now()},
 		callers:  sync.Pool{New: newCaller},
 		table:    make(map[peerKey]*Conn),
 		conns:    make(map[*Conn]struct{}),
@@ -171,7 +176,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	select {
 	case <-idle:
 	case <-ctx.Done():
-		errs = append(errs, contextError(ctx))
+		errs = append(errs, core.ContextError(ctx))
 		m.abortAll(ErrClosed)
 	}
 	return errors.Join(append(errs, m.release())...)

@@ -3,9 +3,7 @@ package messenger
 import (
 	"time"
 
-	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/messenger/internal/msgr2"
-	"github.com/goxio/goxio/xio"
 )
 
 // CephTimeouts apply on v2 addresses in place of the endpoint's. Zero is the default in parentheses.
@@ -23,7 +21,7 @@ type CephTimeouts struct {
 
 // newMsgr2 shares the endpoint's pool, network, message limit and back-off.
 func (m *Messenger) newMsgr2() *msgr2.Wire {
-	shared, timeouts := core.EndpointConfig(m.endpoint).(xio.Config), m.cfg.Ceph
+	shared, timeouts := &m.shared, m.cfg.Ceph
 	cfg := msgr2.Config{
 		Pool: shared.Pool, MaxMessageSize: shared.MaxMessageSize, MinBackoff: shared.MinBackoff, MaxBackoff: shared.MaxBackoff,
 		Log: m.log, Auth: m.cfg.Auth, AllowUnauthenticated: m.cfg.AllowUnauthenticated, AlignData: m.cfg.AlignData,

@@ -2,9 +2,9 @@ package messenger
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -172,7 +172,7 @@ func (c *Conn) watchOf(ctx context.Context, done <-chan struct{}) *watch {
 
 func (c *Conn) newWatch(ctx context.Context) *watch {
 	w := &watch{done: ctx.Done()}
-	w.stop = context.AfterFunc(ctx, func() { c.expire(w, contextError(ctx)) })
+	w.stop = context.AfterFunc(ctx, func() { c.expire(w, core.ContextError(ctx)) })
 	c.watches[w.done] = w
 	return w
 }
@@ -201,15 +201,6 @@ func (c *Conn) expire(w *watch, cause error) {
 	c.retire(w)
 	c.mu.Unlock()
 	reportAll(verdicts)
-}
-
-// contextError matches both the context's error and its cause.
-func contextError(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
 }
 
 func (w *watch) add(p *pending) {

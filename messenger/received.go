@@ -20,7 +20,9 @@ type Received struct {
 	conn *Conn
 	in   wire.Inbound
 	call wire.Call
-	next *Received // in its connection's inbox
+
+	next  *Received // in its connection's inbox
+	since stamp     // when it was put there
 
 	// A message that is never retained needs no count. kept is set during delivery, before
 	// any other goroutine can have the message.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -81,7 +82,7 @@ func newCaller() any {
 // start hands msg straight to the wire if nothing is queued ahead of it and there is room.
 func (c *Conn) start(ctx context.Context, msg *Message, op Op, lane lane) error {
 	if ctx.Err() != nil {
-		return wire.NotSent(contextError(ctx))
+		return wire.NotSent(core.ContextError(ctx))
 	}
 	if err := msg.check(); err != nil {
 		return wire.NotSent(err)
@@ -102,7 +103,7 @@ func (c *Conn) start(ctx context.Context, msg *Message, op Op, lane lane) error 
 	if err = c.offer(ctx, msg, p, op.OnReply != nil); err == nil || c.withdraw(p) {
 		return nil
 	}
-	if errors.Is(err, wire.ErrFull) {
+	if wire.IsFull(err) {
 		return c.enqueue(ctx, msg, op, lane)
 	}
 	return wire.NotSent(err)

@@ -2,13 +2,16 @@ package messenger
 
 import (
 	"context"
-	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/backoff"
 	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/internal/wire"
@@ -34,6 +37,8 @@ const (
 	replyLaneFactor = 16
 	// An entry keeps a copy buffer up to this size for its next use.
 	keptCopySize = 64 << 10
+	// The pause between offers to a wire that is writable and yet refuses.
+	minReoffer, maxReoffer = 100 * time.Microsecond, 20 * time.Millisecond
 )
 
 func laneOf(msg *Message) lane {
@@ -60,6 +65,7 @@ type entry struct {
 	pending *pending
 	room    *budget.Budget
 	size    int64
+	since   stamp
 
 	copies   []byte
 	segments []mempool.Segment
@@ -114,6 +120,10 @@ func (e *entry) free() {
 func (c *Conn) enqueue(ctx context.Context, msg *Message, op Op, lane lane) error {
 	payload := msg.payload()
 	room, size := c.room[lane], int64(payload.Len())
+	// The wire checks the peer's limit, and what Encode makes, when it takes the message.
+	if limit := c.messenger.shared.MaxMessageSize; size > limit && msg.Encode == nil {
+		return wire.NotSent(wire.TooLarge(size, limit))
+	}
 	if op.NoWait {
 		if !room.TryAcquire(size) {
 			return errQueueFull
@@ -121,10 +131,10 @@ func (c *Conn) enqueue(ctx context.Context, msg *Message, op Op, lane lane) erro
 	} else if room.Acquire(ctx, size) != nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		return wire.NotSent(c.explain(contextError(ctx)))
+		return wire.NotSent(c.explain(core.ContextError(ctx)))
 	}
 	e := entries.Get().(*entry)
-	e.ctx, e.room, e.size = ctx, room, size
+	e.ctx, e.room, e.size, e.since = ctx, room, size, c.messenger.clock.stamp()
 	e.fill(msg)
 
 	c.mu.Lock()
@@ -153,10 +163,11 @@ func (c *Conn) enqueue(ctx context.Context, msg *Message, op Op, lane lane) erro
 }
 
 func (c *Conn) pump() {
-	full := false
+	full, pause := false, backoff.Backoff{Min: minReoffer, Max: maxReoffer}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.queue.Len() > 0 {
+		waited := full
 		if full || !c.up {
 			c.mu.Unlock()
 			if c.session.Writable(c.ctx) != nil {
@@ -166,6 +177,13 @@ func (c *Conn) pump() {
 		}
 		if c.up && c.queue.Len() > 0 {
 			full = c.forward(c.queue.take())
+		}
+		if !full {
+			pause.Reset()
+		} else if waited { // Writable cannot see every shortage, such as the pool's
+			c.mu.Unlock()
+			time.Sleep(pause.Next(rand.Uint64()))
+			c.mu.Lock()
 		}
 	}
 	c.pumping = false
@@ -177,9 +195,11 @@ func (c *Conn) forward(e *entry) (full bool) {
 	if p != nil {
 		p.entry, p.lent, call = nil, true, p.op.OnReply != nil
 	}
+	c.offered = e.since
 	c.mu.Unlock()
 	err := c.offer(e.ctx, &e.msg, p, call)
 	c.mu.Lock()
+	c.offered = 0
 	if err == nil {
 		c.dequeued(e)
 		return false
@@ -187,7 +207,7 @@ func (c *Conn) forward(e *entry) (full bool) {
 	if p != nil {
 		p.lent = false
 	}
-	if full = errors.Is(err, wire.ErrFull); full {
+	if full = wire.IsFull(err); full {
 		switch {
 		case c.err != nil:
 			err = c.err
@@ -228,6 +248,17 @@ func (c *Conn) rejectAll(cause error) (verdicts []verdict) {
 		verdicts = append(verdicts, c.reject(c.queue.take(), cause))
 	}
 	return verdicts
+}
+
+// oldestQueued returns zero if there is no backlog.
+func (c *Conn) oldestQueued() stamp {
+	oldest := c.offered
+	for _, e := range c.queue.items {
+		if oldest == 0 || e.since < oldest {
+			oldest = e.since
+		}
+	}
+	return oldest
 }
 
 // A flusher waits for the entries that arrived before it.

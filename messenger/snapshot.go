@@ -44,6 +44,9 @@ type ConnSnapshot struct {
 	Queued       int // messages that the wire has not taken yet
 	Calls        int // calls that await their answers
 	Undispatched int // received messages that wait for a worker
+	// OldestQueued and OldestUndispatched are the ages of the oldest message in those two
+	// queues. They are lower bounds, short by up to a quarter of a second.
+	OldestQueued, OldestUndispatched time.Duration
 
 	InState    time.Duration // since Up last changed
 	WaitingFor string        // what holds the connection up, if anything does
@@ -78,18 +81,19 @@ func (ps *policies) snapshot() (s []ThrottleSnapshot) {
 
 // Snapshot returns the connection's state.
 func (c *Conn) Snapshot() ConnSnapshot {
-	link := c.session.Status()
+	link, clock := c.session.Status(), &c.messenger.clock
+	undispatched, oldest := c.messenger.dispatch.waiting(&c.inbox)
 	s := ConnSnapshot{
 		ID: c.id, Session: link.Session, Peer: c.Peer(), Accepted: c.accepted, Features: c.Features(),
 		Transport: link.Transport, Local: link.Local, Remote: link.Remote, Reconnects: link.Reconnects,
 		Sent: link.Sent, Acknowledged: link.Acknowledged, Received: link.Received,
-		Undispatched: c.messenger.dispatch.length(&c.inbox),
+		Undispatched: undispatched, OldestUndispatched: clock.age(oldest),
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.Lossy, s.RemoteResets, s.Queued, s.Calls = c.peer.Lossy, c.resets, c.backlog, c.calls.count
 	s.Fault, s.FirstFault, s.LastFault = errorText(cmp.Or(c.err, c.fault)), errorText(c.firstFault), errorText(c.lastFault)
-	s.Up, s.InState = c.isUp(), time.Since(c.since)
+	s.Up, s.InState, s.OldestQueued = c.isUp(), time.Since(c.since), clock.age(c.oldestQueued())
 	switch {
 	case c.err != nil:
 	case !s.Up && s.Queued+s.Calls == 0 && s.Session == 0 && c.policy.Standby: // there is nothing to dial for

@@ -46,7 +46,10 @@ func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.session.Writable(ctx) == nil {
+	c.mu.Lock()
+	up := c.isUp() // then Writable would wait for room
+	c.mu.Unlock()
+	if up || c.session.Writable(ctx) == nil {
 		return c, nil
 	}
 	select {
@@ -54,7 +57,7 @@ func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
 		err = c.Err()
 	case <-ctx.Done():
 		c.mu.Lock()
-		err = c.explain(contextError(ctx))
+		err = c.explain(core.ContextError(ctx))
 		c.mu.Unlock()
 	}
 	return nil, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))

@@ -1,15 +1,18 @@
 package messenger_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/session"
+	"github.com/goxio/goxio/xio"
 )
 
 func TestTwentyFloodingClientsAreHeldAtTheThrottle(t *testing.T) {
@@ -147,5 +150,46 @@ func TestRepliesAndHeartbeatsFlowWhileThrottlesAreFull(t *testing.T) {
 		l.must(err)
 		beat.Release()
 		callers.Wait()
+	})
+}
+
+func TestCallsGoOnOneAtATimeWhileBothPoolsAreExhausted(t *testing.T) {
+	eachWire(t, func(t *testing.T, l *lab) {
+		const poolSize, size = 4 << 20, 100_000
+		payload := mempool.Wrap(make([]byte, size), nil)
+		defer payload.Release()
+		msg := messenger.Message{Data: []mempool.Segment{payload.Segment()}}
+		spec := nodeSpec{pool: mempool.Config{Limit: poolSize}}
+		spec.AlignData = true
+		a, b := l.start(entity.OSD(0), spec), l.start(entity.OSD(1), spec)
+		c := a.connect(b)
+		for _, n := range []*node{a, b} {
+			all, err := n.Pool().TryGet(poolSize)
+			l.must(err)
+			defer all.Release()
+		}
+		ctx, cancel := context.WithTimeout(l.ctx, patience)
+		defer cancel()
+		var calls sync.WaitGroup
+		for range 4 {
+			calls.Go(func() {
+				reply, err := c.Call(ctx, msg)
+				defer reply.Release()
+				if err != nil || reply.DataLen() != size {
+					t.Errorf("a wrong answer, or %v", err)
+				}
+			})
+		}
+		calls.Wait()
+	})
+}
+
+func TestLargestMessageThatThePoolAllowsArrives(t *testing.T) {
+	eachWire(t, func(_ *testing.T, l *lab) {
+		const poolSize = 4 << 20
+		server := l.start(entity.OSD(0), nodeSpec{pool: mempool.Config{Limit: poolSize}})
+		c := l.start(entity.Client(1), nodeSpec{}).connect(server)
+		const front = 4096 - 70 // on msgr2, this needs the most padding to align the data
+		l.must(<-l.receipt(c, messenger.Message{Front: make([]byte, front), Data: xio.Plain(make([]byte, poolSize-4096-front))}))
 	})
 }

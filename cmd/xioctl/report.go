@@ -201,7 +201,8 @@ func (r *report) messenger(m *inspect.Messenger) {
 	for _, c := range conns.shown {
 		waitingFor, _, _ := strings.Cut(c.WaitingFor, ":")
 		t.add(trace.Short(c.ID), c.Peer, either(c.Up, "UP", "DOWN"), span(c.InState), c.Remote, trace.Short(c.Session),
-			c.Sent, c.Acknowledged, c.Received, c.Queued, c.Calls, c.Undispatched, c.Reconnects, waitingFor)
+			c.Sent, c.Acknowledged, c.Received, aged(c.Queued, c.OldestQueued), c.Calls, aged(c.Undispatched, c.OldestUndispatched),
+			c.Reconnects, waitingFor)
 		addFaults(faults, trace.Short(c.ID), c.FirstError, c.LastError)
 	}
 	t.write(r.w)

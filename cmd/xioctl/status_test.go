@@ -156,7 +156,7 @@ func TestStatusShowsMessengerConnections(t *testing.T) {
 			Name: entity.OSD(3), AllowUnauthenticated: true, Logger: xio.NewLogger(&log, zap.ErrorLevel),
 			Dispatcher: messenger.Dispatcher{Message: func(*messenger.Received) { <-t.Context().Done() }},
 		}))
-		osd.SetPolicy(entity.TypeClient, messenger.StatelessServer().WithThrottle(1, 0))
+		osd.SetPolicy(entity.TypeClient, messenger.StatelessServer().WithThrottle(2, 0))
 		client := must(messenger.New(messenger.Config{Name: entity.Client(7)}))
 		socket := socketPath(t)
 		server := must(admin.Listen(socket, admin.Config{Messengers: []*messenger.Messenger{osd}}))
@@ -170,7 +170,8 @@ func TestStatusShowsMessengerConnections(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		awaitStatus(t, socket, `! osd.3: the throttle for client peers is full \(1 of 1 messages`, `\w{8} +client.7 +UP `)
+		awaitStatus(t, socket, `! osd.3: the throttle for client peers is full \(2 of 2 messages`,
+			`! osd.3: messages on the connection with client.7 have waited [\d.]+s for a dispatcher to return`, `\w{8} +client.7 +UP .* 1 \(\d+s\) `)
 		await(t, log.String, `"msg received".*"client.7"`)
 		_, events := xioctl(t, "events", socket, "--peer=client.7")
 		expect(t, events, `conn up .*peer=client.7`)

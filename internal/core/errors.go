@@ -38,13 +38,15 @@ func NotSent(cause error) error { return outcome(ErrNotSent, cause) }
 // Unknown wraps the cause of an operation that the peer may have handled.
 func Unknown(cause error) error { return outcome(ErrOutcomeUnknown, cause) }
 
+func outcome(kind, cause error) error { return fmt.Errorf("xio: %w: %w", kind, withoutFate(cause)) }
+
 // The application chooses causes, for a context or an abort, and often takes the error of
 // another operation. What that says of its own fate must not pass for this one's.
-func outcome(kind, cause error) error {
+func withoutFate(cause error) error {
 	if errors.Is(cause, ErrNotSent) || errors.Is(cause, ErrOutcomeUnknown) || errors.Is(cause, ErrFull) || IsRemote(cause) {
-		cause = hearsay{cause}
+		return hearsay{cause}
 	}
-	return fmt.Errorf("xio: %w: %w", kind, cause)
+	return cause
 }
 
 // A hearsay matches all that its error does, except what tells an operation's fate.
@@ -66,10 +68,11 @@ func Failure(exposed bool, cause error) error {
 
 // ContextError matches both the error and the cause of a context that has ended.
 func ContextError(ctx context.Context) error {
-	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
-		return fmt.Errorf("%w: %w", ctx.Err(), cause)
+	err, cause := ctx.Err(), withoutFate(context.Cause(ctx))
+	if errors.Is(cause, err) {
+		return cause
 	}
-	return context.Cause(ctx)
+	return fmt.Errorf("%w: %w", err, cause)
 }
 
 // ErrNoRoom is in every error of an operation that found no room, and in no other.

@@ -38,6 +38,8 @@ func diagnose(r *inspect.Response) (problems []string) {
 		for _, c := range m.Conns {
 			if !c.Up && c.LastError != "" {
 				add("%s: the connection with %s has been down for %s: %s", m.Name, c.Peer, inspect.Span(c.InState), c.LastError)
+			} else if waited := max(c.OldestQueued, c.OldestUndispatched); waited >= stuckAfter && c.WaitingFor != "" {
+				add("%s: messages on the connection with %s have waited %s for %s", m.Name, c.Peer, inspect.Span(waited), c.WaitingFor)
 			}
 		}
 	}

@@ -135,6 +135,7 @@ func messengerStatus(m *messenger.Messenger, peers filter) inspect.Messenger {
 				Accepted: c.Accepted, Lossy: c.Lossy, Transport: c.Transport, Local: c.Local, Remote: c.Remote,
 				Sent: c.Sent, Acknowledged: c.Acknowledged, Received: c.Received,
 				Queued: c.Queued, Calls: c.Calls, Undispatched: c.Undispatched, Reconnects: c.Reconnects, RemoteResets: c.RemoteResets,
+				OldestQueued: c.OldestQueued, OldestUndispatched: c.OldestUndispatched,
 				FirstError: c.FirstFault, LastError: c.LastFault, WaitingFor: c.WaitingFor,
 			})
 		}

@@ -136,6 +136,8 @@ func (s *session) sendReconnect(sock *socket) (resumed bool, err error) {
 // reopen obeys RESET. Unless it is full, retained messages go to the new session.
 func (s *session) reopen(full bool) error {
 	err := s.unlessReplaced(func() {
+		// A peer that has taken part in the session has forgotten it, whichever kind it sends.
+		full = full || s.acked > 0 || s.received > 0
 		s.serverCookie, s.connectSeq = 0, 0
 		if full {
 			s.numbers = numbers{}

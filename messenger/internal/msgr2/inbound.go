@@ -16,6 +16,7 @@ type inbound struct {
 	buffer        *mempool.Buffer
 	throttle      *budget.Budget // Nil if it was not charged.
 	charge        int64
+	reserve       *budget.Budget // Nil unless it landed there.
 	front, middle []byte
 	data          [1]mempool.Segment
 	footer        wire.Footer
@@ -73,6 +74,9 @@ func (in *inbound) Release() {
 	}
 	if in.throttle != nil {
 		in.throttle.Release(in.charge)
+	}
+	if in.reserve != nil {
+		in.reserve.Release(0)
 	}
 	*in = inbound{}
 	inbounds.Put(in)

@@ -189,6 +189,7 @@ func (c *conn) Down(cause error)        { c.note("down", cause) }
 func (c *conn) RemoteReset(cause error) { c.note("reset", cause) }
 func (c *conn) Closed(cause error)      { c.note("closed", cause) }
 func (c *conn) Awaits(tid uint64) bool  { return tid == awaitedTid }
+func (c *conn) AwaitsAny() bool         { return false }
 
 const awaitedTid = 1 << 40
 

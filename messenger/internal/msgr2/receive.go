@@ -179,14 +179,11 @@ func (l *link) readBody(ctx context.Context, in *inbound) (raw []byte, err error
 		lead = -f.offset[segData] & (pageSize - 1)
 	}
 	size := lead + f.size
-	if int64(size) > cfg.Pool.Limit() {
+	if int64(f.payload()) > cfg.Pool.Limit() {
 		return nil, fmt.Errorf("%w: the peer sends %d bytes, and the pool holds %d", wire.ErrTooLarge, f.payload(), cfg.Pool.Limit())
 	}
 	if in.buffer, err = cfg.Pool.TryGet(size); err != nil {
-		if err := l.pause(func() error {
-			in.buffer, err = cfg.Pool.Get(ctx, size)
-			return err
-		}); err != nil {
+		if err := l.awaitMemory(ctx, in, size); err != nil {
 			return nil, err
 		}
 	}

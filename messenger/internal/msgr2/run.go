@@ -103,9 +103,11 @@ func (s *session) fault(err error, wasUp bool) (report bool) {
 // connect returns a socket on which the session has been opened or resumed.
 func (s *session) connect(ctx context.Context, down *outage) (*socket, error) {
 	for {
+		// A peer that has restarted will neither answer a call that it acknowledged, nor dial to say so.
+		calling := s.conn.AwaitsAny()
 		s.mu.Lock()
 		o, reachable := s.offer, len(s.dialable()) > 0 && (!s.policy.Server || !s.opened)
-		idle := s.opened && s.policy.Standby && s.retained.Len() == 0 && s.demand == 0
+		idle := s.opened && s.policy.Standby && s.retained.Len() == 0 && s.demand == 0 && !calling
 		pause := time.Until(down.retryAt)
 		dial := o == nil && reachable && !idle && pause <= 0
 		s.dialling = dial

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -96,7 +95,7 @@ func (w *Wire) startSession(peer wire.Peer, policy wire.Policy, c wire.Conn, o *
 func (s *session) TrySend(_ context.Context, m wire.Message) error {
 	size := m.Len()
 	if limit := s.wire.cfg.MaxMessageSize; int64(size) > limit {
-		return fmt.Errorf("%w: %d bytes, and the most is %d", wire.ErrTooLarge, size, limit)
+		return wire.TooLarge(int64(size), limit)
 	}
 	if size >= copyLimit { // Look before making a large copy.
 		s.mu.Lock()

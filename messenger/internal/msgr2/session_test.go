@@ -230,6 +230,26 @@ func TestRestartedCallerResetsTheSession(t *testing.T) {
 	server.waitFor("both messages", func() bool { return slices.Equal(server.tids, []uint64{1, 2}) })
 }
 
+// A successor that is dialling us has a session, and so without ResetCheck its RESET is not a full one.
+func TestRestartIsReportedThoughTheSuccessorIsDialling(t *testing.T) {
+	standby := wire.Policy{Standby: true}
+	survivor, first := newNode(t, standby, Config{}).bind(loopback), newNode(t, standby, Config{}).bind(loopback)
+	s := survivor.dial(first.Addrs())
+	if err := errors.Join(send(t.Context(), s, numbered(1)), s.Flush(t.Context())); err != nil {
+		t.Fatal(err)
+	}
+	first.stop()
+	_ = survivor.waitEvent("down")
+	newNode(t, standby, Config{Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}}).bind(first.Addrs()[0].String()).dial(survivor.Addrs())
+	go func() { _ = s.Writable(t.Context()) }() // ends standby
+	if err := survivor.waitEvent("reset"); !errors.Is(err, wire.ErrReset) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFullThrottleStopsTheSenderButNotAnAnswer(t *testing.T) {
 	client, server := newNode(t, lossy, Config{}), newNode(t, lossy, Config{}).bind(loopback)
 	resume := stall(t, server)

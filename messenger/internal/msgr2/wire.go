@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/goxio/goxio/internal/budget"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/cephx"
@@ -79,15 +80,16 @@ type Wire struct {
 	globalSeq  atomic.Uint64
 	rejections atomic.Uint64
 
-	mu      sync.Mutex // A leaf lock.
-	bound   entity.AddrVec
-	learned netip.Addr // Our IP address, as the first peer saw it.
+	mu       sync.Mutex // A leaf lock.
+	bound    entity.AddrVec
+	learned  netip.Addr                        // Our IP address, as the first peer saw it.
+	reserves map[*budget.Budget]*budget.Budget // By throttle.
 }
 
 // New returns a wire that neither listens nor dials yet.
 func New(host wire.Host, cfg Config) *Wire {
 	cfg.setDefaults()
-	w := &Wire{cfg: cfg, host: host, nonce: uint32(random())}
+	w := &Wire{cfg: cfg, host: host, nonce: uint32(random()), reserves: make(map[*budget.Budget]*budget.Budget)}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	// A peer drops dials numbered below the last that it saw from our address.
 	// Starting from the clock lets a restarted process outrank its predecessor.

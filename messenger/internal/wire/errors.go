@@ -24,6 +24,14 @@ var (
 	ErrProtocol        = xio.ErrProtocol
 )
 
+// IsFull tells TrySend's lack of room from an error of the user's that only wraps ErrFull.
+func IsFull(err error) bool { return err == ErrFull } //nolint:errorlint // see above
+
+// TooLarge returns the cause for a message above this end's limit.
+func TooLarge(size, limit int64) error {
+	return fmt.Errorf("%w: %d bytes, and the most is %d", ErrTooLarge, size, limit)
+}
+
 // NotSent returns the error of a message that the peer cannot have seen.
 func NotSent(cause error) error { return outcome(ErrNotSent, cause) }
 

@@ -129,6 +129,8 @@ type Conn interface {
 	Closed(cause error)
 	// Awaits reports whether a call waits for tid. Such a message may bypass the throttle.
 	Awaits(tid uint64) bool
+	// AwaitsAny reports whether any call waits for its answer.
+	AwaitsAny() bool
 	// Deliver hands over a message, which stays valid until Deliver returns unless it is
 	// retained. call is nil unless the wire has calls of its own and this is one.
 	Deliver(h Header, in Inbound, call Call)

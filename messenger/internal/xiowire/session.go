@@ -181,7 +181,8 @@ func (s *session) TrySend(ctx context.Context, m wire.Message) error {
 		return wire.ErrFull
 	}
 	err := l.send(ctx, &m)
-	if err != nil && (errors.Is(err, xio.ErrFull) || s.spent(l, err)) {
+	// The cause of a context that has ended may be any error, and says nothing of l.
+	if err != nil && ctx.Err() == nil && (errors.Is(err, xio.ErrFull) || s.spent(l, err)) {
 		return wire.ErrFull
 	}
 	return err
