@@ -109,7 +109,11 @@ func shutdown(ctx context.Context, daemons ...*daemon) (err error) {
 		err = errors.Join(err, d.public.Shutdown(ctx))
 	}
 	for _, d := range daemons {
-		err = errors.Join(err, d.peers.Shutdown(ctx), d.close())
+		// It also reports calls that were lost when a peer restarted, which put has repeated.
+		if lost := d.peers.Shutdown(ctx); ctx.Err() != nil {
+			err = errors.Join(err, lost)
+		}
+		err = errors.Join(err, d.close())
 	}
 	return err
 }

@@ -175,14 +175,18 @@ func (l *load) verify() {
 	}
 }
 
-func TestCommands(t *testing.T) {
+func eachWire(t *testing.T, test func(t *testing.T, transport string)) {
 	transports := []string{"tcp", "v2", "shm"}
 	if runtime.GOOS != "linux" {
 		transports = transports[:2]
 	}
 	for _, transport := range transports {
-		t.Run(transport, func(t *testing.T) { testCommands(t, transport, quietHost()) })
+		t.Run(transport, func(t *testing.T) { test(t, transport) })
 	}
+}
+
+func TestCommands(t *testing.T) {
+	eachWire(t, func(t *testing.T, transport string) { testCommands(t, transport, quietHost()) })
 }
 
 func testCommands(t *testing.T, transport, host string) {
@@ -262,8 +266,10 @@ func TestStoreKeepsTheNewestRevisionAndFindsDamage(t *testing.T) {
 	}
 }
 
-func TestAcknowledgedObjectsSurviveCutsAndAKill(t *testing.T) {
-	cluster, err := createCluster(storeDir(t), "tcp", quietHost())
+func TestAcknowledgedObjectsSurviveCutsAndAKill(t *testing.T) { eachWire(t, testCutsAndAKill) }
+
+func testCutsAndAKill(t *testing.T, transport string) {
+	cluster, err := createCluster(storeDir(t), transport, quietHost())
 	must(t, err)
 	var cuts atomic.Int64
 	spawn := func(id int) (kill func()) {
@@ -292,7 +298,9 @@ func TestAcknowledgedObjectsSurviveCutsAndAKill(t *testing.T) {
 	kill()
 	spawn(2)
 	l.advance(60)
-	eventually(t, "links were cut 20 times", func() bool { return cuts.Load() >= 20 })
+	if transport != "shm" { // whose links end only with a process
+		eventually(t, "links were cut 20 times", func() bool { return cuts.Load() >= 20 })
+	}
 	l.verify()
 	t.Logf("%d objects, %d cuts", l.done.Load(), cuts.Load())
 }
@@ -313,8 +321,12 @@ func startDaemons(t *testing.T, cluster *cluster, tune func() tuning) []*daemon 
 }
 
 func TestFullThrottlesAndPoolsStopNeitherPutsNorHeartbeats(t *testing.T) {
+	eachWire(t, testFullThrottlesAndPools)
+}
+
+func testFullThrottlesAndPools(t *testing.T, transport string) {
 	const poolLimit, maxSize = 4 << 20, 1 << 20
-	cluster, err := createCluster(storeDir(t), "tcp", quietHost())
+	cluster, err := createCluster(storeDir(t), transport, quietHost())
 	must(t, err)
 	daemons := startDaemons(t, cluster, func() tuning {
 		pool, err := mempool.New(mempool.Config{Limit: poolLimit})
@@ -342,8 +354,10 @@ func TestFullThrottlesAndPoolsStopNeitherPutsNorHeartbeats(t *testing.T) {
 	}
 }
 
-func TestRollingRestartLeavesNoOutcomeUnknown(t *testing.T) {
-	cluster, err := createCluster(storeDir(t), "tcp", quietHost())
+func TestRollingRestartLeavesNoOutcomeUnknown(t *testing.T) { eachWire(t, testRollingRestart) }
+
+func testRollingRestart(t *testing.T, transport string) {
+	cluster, err := createCluster(storeDir(t), transport, quietHost())
 	must(t, err)
 	daemons := startDaemons(t, cluster, func() tuning { return tuning{} })
 	l := startLoad(t, cluster, 12, 100_000)
@@ -362,7 +376,8 @@ func TestRollingRestartLeavesNoOutcomeUnknown(t *testing.T) {
 	for _, d := range daemons {
 		unknown += d.peers.unknown.Load()
 	}
-	if clients := l.client.unknown.Load(); clients+unknown > 0 {
+	// msgr2 has no goodbye, so there it is enough that every put succeeded in the end.
+	if clients := l.client.unknown.Load(); clients+unknown > 0 && transport != "v2" {
 		t.Errorf("the outcome was unknown %d times for the client and %d times for primaries", clients, unknown)
 	}
 }
