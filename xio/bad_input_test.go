@@ -2,6 +2,7 @@ package xio_test
 
 import (
 	"reflect"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -53,7 +54,9 @@ func TestBinaryOrHostWithoutRDMA(t *testing.T) {
 	_, listenErr := e.Listen(t.Context(), echoing, loopback, fabric)
 	for _, err := range []error{dialErr, listenErr} {
 		wantCauses(t, err, xio.ErrRDMAUnavailable)
-		wantText(t, err, fabric)
+		if strings.Count(err.Error(), fabric) != 1 {
+			t.Errorf("%q should name the address once", err)
+		}
 		wantText(t, err, reason)
 	}
 	wantEcho(t, dial(t, e, fabric, listen(t, e, echoing, loopback)[0]), []byte("over the other path"))

@@ -51,7 +51,7 @@ func (e *Endpoint) DialWith(ctx context.Context, cfg DialConfig, uris ...string)
 		return nil, err
 	}
 	if !s.awaitSetup(ctx) {
-		return nil, fmt.Errorf("xio: dial %s: %w", strings.Join(uris, ", "), s.Err())
+		return nil, dialError(uris, s.Err())
 	}
 	grace := time.NewTimer(upgradeGrace)
 	defer grace.Stop()
@@ -124,6 +124,15 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 	}
 	s.core.Connect()
 	return s, nil
+}
+
+// dialError names the addresses once. The fault of a path already begins with its own.
+func dialError(uris []string, cause error) error {
+	where := strings.Join(uris, ", ")
+	if strings.HasPrefix(cause.Error(), where+": ") {
+		return fmt.Errorf("xio: dial %w", cause)
+	}
+	return fmt.Errorf("xio: dial %s: %w", where, cause)
 }
 
 func checkSetupData(data []byte) error {

@@ -87,7 +87,7 @@ func (s *steps) blame(cause error, addr transport.Address) error {
 	s.flush()
 	s.left = nil
 	text := strings.TrimPrefix(cause.Error(), "xio: dial ")
-	for _, known := range []string{addr.String(), addr.String(), name} {
+	for _, known := range []string{addr.String(), name} {
 		text = strings.TrimPrefix(text, known+": ")
 	}
 	return fmt.Errorf("%s failed: %s", name, text)
