@@ -5,15 +5,24 @@ GUEST := $(CURDIR)/scripts/rdma-vm
 MODULES := $(dir $(wildcard go.mod bench/go.mod))
 FUZZTIME ?= 10s
 LIBRARY := ./mempool ./xio/... ./messenger/... ./observe/admin
+UNOPTIMISED := -gcflags 'all=-N -l'
 
-# The steps of `make test` share two cores and one package database.
-.NOTPARALLEL:
-.PHONY: help test setup lint build cross api test-host test-guest dist fuzz interop rdma-demo rdma-check bench
+MAKEFLAGS += --no-print-directory
+.PHONY: help test behind-guest setup lint build cross api test-host test-guest dist fuzz interop rdma-demo rdma-check bench
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
 
-test: setup lint build cross api test-host test-guest ## every check: lint, builds, and tests with the race detector, Ceph and Soft-RoCE
+test: setup ## every check: lint, builds, and tests with the race detector, Ceph and Soft-RoCE
+	@$(MAKE) build
+	@$(MAKE) -j 2 test-guest behind-guest
+	@$(MAKE) test-host
+
+# The guest leaves much of two cores idle. What watches no clock takes that time, and
+# ends with compiling the tests of test-host.
+behind-guest:
+	@for target in lint cross api; do nice -n 19 $(MAKE) $$target || exit; done
+	@nice -n 19 go test -race -exec true ./... >/dev/null
 
 setup:
 	@scripts/setup make rdma guest ceph lint apidiff
@@ -32,8 +41,8 @@ build: ## build and vet, with and without the RDMA binding
 cross: ## build without cgo, and the library for linux/arm64 and darwin/arm64
 	CGO_ENABLED=0 go build ./...
 	CGO_ENABLED=0 go build -tags rdma ./...
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build $(LIBRARY)
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(LIBRARY)
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build $(UNOPTIMISED) $(LIBRARY)
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(UNOPTIMISED) $(LIBRARY)
 
 api: ## compare the public API with what users were promised
 	scripts/api check

@@ -113,10 +113,12 @@ func quietHost() string {
 	return fmt.Sprintf("127.%d.%d.2", 1+rand.N(250), rand.N(250))
 }
 
+// content repeats a random block, which is quick under the race detector. The block's length
+// is a prime, so that a misplaced page or chunk shows.
 func content(n int64, maxSize int) []byte {
-	data := make([]byte, int(n*104729)%maxSize)
-	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(n >> 8)}).Read(data)
-	return data
+	size, block := int(n*104729)%maxSize, make([]byte, 4099)
+	_, _ = rand.NewChaCha8([32]byte{byte(n), byte(n >> 8)}).Read(block)
+	return bytes.Repeat(block, size/len(block)+1)[:size]
 }
 
 // A load puts numbered objects until it is stopped. Every put must succeed.
