@@ -39,7 +39,7 @@ func (n *nexus) Output(b *core.Batch) (more bool) {
 			b.Frames = append(b.Frames, n.control...)
 			n.control = nil
 		}
-		if n.ready.Len() == 0 || b.Full() {
+		if b.Lone = len(n.channels) == 1; n.ready.Len() == 0 || b.Full() {
 			more = n.ready.Len() > 0
 			n.mu.Unlock()
 			return more

@@ -12,12 +12,16 @@ const (
 	batchBytes   = 64 << 10
 	batchPayload = 256 << 10
 	batchPieces  = 64
+	// Writes this large cost TCP a fifth less for each byte.
+	lonePayload = 1 << 20
 )
 
 // A Batch is one write: frames, with large payloads among them by reference.
 type Batch struct {
 	// Frames is appended to directly.
 	Frames []byte
+	// Lone says that the link has one session, so that a larger batch delays no other.
+	Lone bool
 
 	cut     int // Frames[:cut] is in pieces
 	payload int
@@ -32,7 +36,8 @@ func NewBatch() *Batch {
 
 // Full reports whether the batch should be written before more is added.
 func (b *Batch) Full() bool {
-	return len(b.Frames) >= batchBytes || b.payload >= batchPayload || len(b.pieces) >= batchPieces
+	return len(b.Frames) >= batchBytes || len(b.pieces) >= batchPieces ||
+		b.payload >= batchPayload && (!b.Lone || b.payload >= lonePayload)
 }
 
 // Refer adds a payload without copying it, and holds its buffer until it is written.
