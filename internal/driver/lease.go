@@ -14,9 +14,6 @@ import (
 // reply. A watchdog starts a new loop if the role stays free.
 const (
 	watchdogPeriod = time.Millisecond
-	// Handlers that take longer than quickWork for one read get workers, for the next slowFor.
-	quickWork = 200 * time.Microsecond
-	slowFor   = 100 * time.Millisecond
 	// loneCalls is how many calls in a row, one at a time, make the loop stand down.
 	loneCalls = 8
 	// awaitReads is how many reads a caller makes for others. It cannot see its context meanwhile.
@@ -33,7 +30,7 @@ type lease struct {
 	seen      uint64 // leases, at the last check
 	work      core.Worker
 	workLease uint64
-	slowUntil core.Time
+	pace      pace
 }
 
 // rouse starts the loop if the role is free.
@@ -63,7 +60,7 @@ func (p *port) check() {
 	var stuck core.Worker
 	if p.work != nil && p.workLease <= p.seen {
 		stuck, p.work = p.work, nil
-		p.slowUntil = p.host.Now() + 10*slowFor
+		p.pace.stuck(p.host.Now())
 	}
 	if p.watching = p.leases != p.seen; p.watching {
 		p.seen = p.leases
@@ -81,7 +78,7 @@ func (p *port) check() {
 func (p *port) runHandlers(work core.Worker) bool {
 	start := p.host.Now()
 	p.mu.Lock()
-	if p.spinLimit <= 0 || start < p.slowUntil || p.work != nil {
+	if p.spinLimit <= 0 || !p.pace.quick(start) || p.work != nil {
 		p.mu.Unlock()
 		p.stopSpinning()
 		p.skips = max(p.skips, 1) // the worker needs this core
@@ -100,9 +97,7 @@ func (p *port) runHandlers(work core.Worker) bool {
 	if p.workLease == mine {
 		p.work = nil
 	}
-	if end-start > quickWork {
-		p.slowUntil = max(p.slowUntil, end+min(end-start, time.Millisecond)*(slowFor/time.Millisecond))
-	}
+	p.pace.ran(start, end)
 	p.mu.Unlock()
 	if !p.reading.CompareAndSwap(false, true) {
 		return false

@@ -1,0 +1,39 @@
+package driver
+
+import (
+	"time"
+
+	"github.com/goxio/goxio/internal/core"
+)
+
+const (
+	// The handlers of one read are slow if they take longer than quickWork.
+	quickWork = 200 * time.Microsecond
+	// One slow run may be the kernel's doing. Another within slowMemory runs is the handlers'.
+	slowMemory = 4
+	// Slow handlers get workers for a hundred times as long as they took, and at most for slowFor.
+	slowFor  = 100 * time.Millisecond
+	stuckFor = time.Second
+)
+
+// A pace decides whether the loop runs handlers itself, or leaves them to workers.
+type pace struct {
+	slowUntil core.Time
+	wary      int // runs left in which a slow one is not the first
+}
+
+func (p *pace) quick(now core.Time) bool { return now >= p.slowUntil }
+
+func (p *pace) ran(start, end core.Time) {
+	if end-start <= quickWork {
+		p.wary = max(p.wary-1, 0)
+		return
+	}
+	if p.wary > 0 {
+		p.slowUntil = max(p.slowUntil, end+min(100*(end-start), slowFor))
+	}
+	p.wary = slowMemory
+}
+
+// stuck is for a handler that outlasted the watchdog.
+func (p *pace) stuck(now core.Time) { p.slowUntil = now + stuckFor }
