@@ -21,7 +21,7 @@ type stream struct {
 	received  []byte
 	onReceive func()
 	landing   *mempool.Buffer
-	turns     int // that it still wants; it fills the batch in each
+	turns     int // that it still wants; it writes a chunk in each
 	lost      []error
 }
 
@@ -44,7 +44,7 @@ func (s *stream) Land(wire.Frame) (mempool.Segment, bool, error) {
 
 func (s *stream) Output(b *core.Batch) bool {
 	b.Frames = append(b.Frames, script.Words(wire.TypeProbe, 0, s.ID(), 0)...)
-	b.Charge(1 << 20)
+	b.Charge(256 << 10)
 	s.turns--
 	return s.turns > 0
 }

@@ -38,6 +38,19 @@ func TestChannelsTakeTurnsAndControlGoesFirst(t *testing.T) {
 	}
 }
 
+func TestOnlyALoneSessionWritesSeveralChunksAtOnce(t *testing.T) {
+	for sessions, want := range map[int]int{1: 4, 2: 1} {
+		p, streams := connect(script.NewRig(nil), sessions)
+		p.Deaf = true
+		const turns = 10
+		streams[0].turns = turns
+		streams[0].Wake()
+		if p.Link.Output(new(core.Batch)); turns-streams[0].turns != want {
+			t.Errorf("with %d sessions a batch took %d chunks, want %d", sessions, turns-streams[0].turns, want)
+		}
+	}
+}
+
 func TestADetachWaitsForPinsAndNothingFollowsIt(t *testing.T) {
 	for _, peerFirst := range []bool{false, true} {
 		r := script.NewRig(nil)
