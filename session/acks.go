@@ -17,7 +17,7 @@ const ackEvery = 64
 type acks struct {
 	controlDue  bool
 	ackDue      bool
-	ackSoon     bool // the peer holds a large buffer for us
+	ackSoon     bool // the peer holds a large buffer for us, or its queue is full
 	ackShortly  bool // it holds a small one, or cannot otherwise learn that a message was handled
 	ackOnTick   bool
 	toldHandled uint64

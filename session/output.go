@@ -111,6 +111,10 @@ func (c *connection) writeHeads(b *core.Batch, lane int) (more bool) {
 		l.highest = max(l.highest, l.next)
 		l.next++
 	}
+	// Only an ack makes room in the queue now, and the peer may be saving it for later.
+	if l.bytes >= s.cfg.SendQueueBytes {
+		c.writeWords(b, wire.TypeProbe, 0, 0)
+	}
 	return false
 }
 

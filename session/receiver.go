@@ -101,7 +101,11 @@ func (s *machine) receiveSignal(f wire.Frame) error {
 	case wire.TypeWant:
 		s.in[laneOf(f)].starved = true
 	case wire.TypeProbe:
-		s.probed = f.Word(0)
+		if seq := f.Word(0); seq != 0 {
+			s.probed = seq
+		} else {
+			s.ackSoon = true
+		}
 	default:
 		return wire.Violation("unexpected %s frame", f.Type())
 	}
