@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,12 +24,48 @@ func scripted(name string, order *[]string, rates ...float64) contender {
 	}}
 }
 
+// stealing returns a lab whose turns lose the given shares of their time, and then none.
+func stealing(shares ...float64) *lab {
+	return &lab{steal: func(during func()) (share float64) {
+		during()
+		if len(shares) > 0 {
+			share, shares = shares[0], shares[1:]
+		}
+		return share
+	}}
+}
+
+func TestADisturbedTurnIsTakenAgain(t *testing.T) {
+	// The first round calms down at its second try, and the second never does.
+	l := stealing(0.2, 0.01, 0.3, 0.1, 0.2)
+	rs := takeTurns(t.Context(), l, []contender{scripted("ours", new([]string), 9, 1, 8, 2, 7, 3)}, 3, io.Discard)
+	var kept []float64
+	for _, f := range rs[0].rounds {
+		kept = append(kept, f.OpsPerSec)
+	}
+	if want := []float64{1, 2, 3}; !slices.Equal(kept, want) {
+		t.Errorf("kept %v, want the calmest tries %v", kept, want)
+	}
+	if turns, of := rs.disturbed(); turns != 1 || of != 3 {
+		t.Errorf("%d of %d turns count as disturbed, want 1 of 3", turns, of)
+	}
+}
+
+func TestParseTicks(t *testing.T) {
+	if got, err := parseTicks("cpu  1 2 4 8 16 32 64 128 0 0\ncpu0 1"); err != nil || got != (ticks{busy: 7, stolen: 128, total: 255}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := parseTicks("cpu  1 2 4\n"); err == nil {
+		t.Error("a short line passed")
+	}
+}
+
 func TestARowIsTheMedianOfPairedRatios(t *testing.T) {
 	var order []string
 	// The ratio of the medians would be 2.
 	ours, slow, fast := scripted("ours", &order, 10, 40, 90), scripted("slow", &order, 1, 1, 1), scripted("fast", &order, 20, 10, 100)
 	met, short := newRow("", "", rate, ours, atLeast(0.9), slow, fast), newRow("", "", rate, ours, atLeast(1), fast, slow)
-	rs := takeTurns(t.Context(), nil, contendersOf([]row{met, short}), 3, io.Discard)
+	rs := takeTurns(t.Context(), stealing(), contendersOf([]row{met, short}), 3, io.Discard)
 
 	if got, want := strings.Join(order, " "), "ours slow fast fast slow ours ours slow fast"; got != want {
 		t.Errorf("the turns were %s, want %s", got, want)
@@ -49,7 +86,7 @@ func TestARowWithAFailedPartIsNotMeasured(t *testing.T) {
 	for cause, fails := range map[error]bool{errors.New("crashed"): true, fmt.Errorf("%w: absent", errUnavailable): false} {
 		broken := contender{id: id{"heat", "broken"}, run: func(context.Context, *lab) (rig.Figures, error) { return rig.Figures{}, cause }}
 		r := newRow("", "", rate, scripted("ours", new([]string), 5), atLeast(1), scripted("slow", new([]string), 1), broken)
-		rs := takeTurns(t.Context(), nil, contendersOf([]row{r}), 1, io.Discard)
+		rs := takeTurns(t.Context(), stealing(), contendersOf([]row{r}), 1, io.Discard)
 		if got := r.judge(rs).outcome; got != "not measured" || (rs.failure() != nil) != fails {
 			t.Errorf("%v: the row is %q, and the failure %v", cause, got, rs.failure())
 		}

@@ -28,6 +28,7 @@ type lab struct {
 	metrics  bool // xio-bench collects them
 	dir      string
 	cpus     []string // those that this process may use
+	steal    func(during func()) float64
 }
 
 func newLab(duration time.Duration) (*lab, error) {
@@ -35,7 +36,7 @@ func newLab(duration time.Duration) (*lab, error) {
 	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
 		return nil, err
 	}
-	l := &lab{duration: duration}
+	l := &lab{duration: duration, steal: stolenDuring}
 	for cpu := 0; len(l.cpus) < allowed.Count(); cpu++ {
 		if allowed.IsSet(cpu) {
 			l.cpus = append(l.cpus, strconv.Itoa(cpu))
@@ -47,25 +48,6 @@ func newLab(duration time.Duration) (*lab, error) {
 }
 
 func (l *lab) close() { _ = os.RemoveAll(l.dir) } // What is left lies in the temporary directory.
-
-// busyCores watches for a moment how many cores are at work.
-func busyCores() (float64, error) {
-	const moment, ticksPerSecond = 500 * time.Millisecond, 100
-	var busy [2]float64
-	for i := range busy {
-		time.Sleep(time.Duration(i) * moment)
-		text, err := os.ReadFile("/proc/stat")
-		if err != nil {
-			return 0, err
-		}
-		var user, nice, system float64
-		if _, err := fmt.Sscanf(string(text), "cpu %f %f %f", &user, &nice, &system); err != nil {
-			return 0, err
-		}
-		busy[i] = (user + nice + system) / ticksPerSecond
-	}
-	return (busy[1] - busy[0]) / moment.Seconds(), nil
-}
 
 // A program is a main package of this module or of the main one.
 type program struct{ module, pkg, tags string }

@@ -103,6 +103,9 @@ func (o options) run(ctx context.Context, rows []row, stdout, stderr io.Writer) 
 	if err := printResults(stdout, rows, results); err != nil {
 		return err
 	}
+	if turns, _ := results.disturbed(); turns > 0 {
+		fmt.Fprintln(stderr, "bench: warning:", describeSteal(results))
+	}
 	if err := errors.Join(ctx.Err(), results.failure()); err != nil || !o.write {
 		return err
 	}

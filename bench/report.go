@@ -92,7 +92,8 @@ func writeDocs(o options, rows []row, rs results) error {
 		return errors.New(path + " lacks the marks that enclose the figures")
 	}
 	var b bytes.Buffer
-	fmt.Fprintf(&b, "%s%s\nMeasured on %s, in %d rounds of %v: %s.\n\n", before, beginMark, time.Now().Format(time.DateOnly), o.rounds, o.duration, describeMachine())
+	fmt.Fprintf(&b, "%s%s\nMeasured on %s, in %d rounds of %v: %s.\n", before, beginMark, time.Now().Format(time.DateOnly), o.rounds, o.duration, describeMachine())
+	fmt.Fprintf(&b, "%s\n\n", describeSteal(rs))
 	for _, transport := range []string{"tcp", "shm"} {
 		name := "performance-" + transport + ".svg"
 		svg, err := drawHeats(transport, rs)
@@ -127,4 +128,9 @@ func describeMachine() string {
 	text, err = output(context.Background(), "ucx_info", "-v")
 	add("UCX ", `(\d+\.\d+\.\d+)`, text, err)
 	return strings.Join(parts, ", ")
+}
+
+func describeSteal(rs results) string {
+	turns, of := rs.disturbed()
+	return fmt.Sprintf("A hypervisor withheld more than %.0f%% of the CPU time in %d of the %d turns kept.", 100*maxStolen, turns, of)
 }

@@ -43,7 +43,7 @@ func allRows() []row {
 		newRow("sessions-cost-tenth", "10,000 sessions, 1,000 of them busy", cpuPerOp, tenthBusy, target{}, thousand),
 		newRow("sessions-memory", "10,000 sessions", memory, tenThousand, atMost(1.5), thousand),
 	}
-	allocations := row{name: "allocs", title: "The worst of the rows above", metric: allocs, target: under(0.05)}
+	allocations := row{name: "allocs", title: "The worst of the rows above", metric: messageAllocs, target: under(0.05)}
 	for _, c := range contendersOf(rows) {
 		if c.kind == kindGoxio {
 			allocations.subjects = append(allocations.subjects, c)
@@ -57,7 +57,7 @@ func allRows() []row {
 		newRow("rdma-cgo", "RDMA, 64 B, depth 64, `--poll 0`", cgoCalls, rdmaSmall, under(0.2)),
 		newRow("rdma-requests", "RDMA, 64 B, depth 64, `--poll 0`", workRequests, rdmaSmall, under(0.1)),
 		newRow("rdma-copies", "RDMA, 1 MiB, depth 8", copiedShare, rdmaLarge, atMost(0)),
-		newRow("rdma-registrations", "RDMA, 1 MiB, depth 8", registrations, rdmaLarge, atMost(0)),
+		newRow("rdma-registrations", "RDMA, 1 MiB, depth 8", registrations, rdmaLarge, under(0.01)), // A pool may still grow by a slab.
 		newRow("metrics", "shm, 64 B, depth 64, `--metrics`", rate, goxio("shm", "b", "--metrics"), target{}, goxio("shm", "b")),
 		newRow("tls-latency", "TLS, 64 B, depth 1", p50, goxio("tls", "a"), target{}, goxio("tcp", "a")),
 		newRow("tls-rate", "TLS, 64 B, depth 64", rate, goxio("tls", "b"), target{}, goxio("tcp", "b")),

@@ -18,6 +18,7 @@ var errUnavailable = errors.New("unavailable")
 type record struct {
 	contender
 	rounds []rig.Figures
+	stolen []float64 // the share of CPU time withheld in each round
 	err    error
 }
 
@@ -48,6 +49,46 @@ func (rs results) failure() (err error) {
 	return err
 }
 
+// disturbed counts the turns that were kept although the hypervisor took too much of them.
+func (rs results) disturbed() (turns, of int) {
+	for _, r := range rs {
+		for _, stolen := range r.stolen {
+			if of++; stolen > maxStolen {
+				turns++
+			}
+		}
+	}
+	return turns, of
+}
+
+const (
+	maxStolen = 0.03
+	maxTries  = 3
+)
+
+type turn struct {
+	figures rig.Figures
+	stolen  float64
+}
+
+// calmestTurn runs c again while the hypervisor disturbs it. The figures have no say in
+// which try is kept.
+func calmestTurn(ctx context.Context, l *lab, c contender) (kept turn, err error) {
+	for try := range maxTries {
+		var t turn
+		if t.stolen = l.steal(func() { t.figures, err = c.run(ctx, l) }); err != nil {
+			return turn{}, err
+		}
+		if try == 0 || t.stolen < kept.stolen {
+			kept = t
+		}
+		if kept.stolen <= maxStolen || c.once {
+			break
+		}
+	}
+	return kept, nil
+}
+
 // takeTurns runs heat after heat. Every other round runs backwards, so that a steady drift
 // favours nobody. When ctx ends, it returns what it has.
 func takeTurns(ctx context.Context, l *lab, contenders []contender, rounds int, progress io.Writer) (all results) {
@@ -62,12 +103,12 @@ func takeTurns(ctx context.Context, l *lab, contenders []contender, rounds int, 
 				if r.err != nil || r.once && round > 0 {
 					continue
 				}
-				figures, err := r.run(ctx, l)
+				t, err := calmestTurn(ctx, l, r.contender)
 				if ctx.Err() != nil {
 					return all
 				}
 				if r.err = err; err == nil {
-					r.rounds = append(r.rounds, figures)
+					r.rounds, r.stolen = append(r.rounds, t.figures), append(r.stolen, t.stolen)
 				}
 			}
 			slices.Reverse(heat)

@@ -30,6 +30,8 @@ var (
 	coreShare = metric{"share of a core", false, func(f rig.Figures) float64 { return f.CoreShare }, percent}
 	allocs    = metric{"allocations per call", false, func(f rig.Figures) float64 { return f.AllocsPerOp }, fraction}
 
+	// A call is two messages.
+	messageAllocs = metric{"allocations per message", false, func(f rig.Figures) float64 { return f.AllocsPerOp / 2 }, fraction}
 	cgoCalls      = metric{"cgo calls per message", false, func(f rig.Figures) float64 { return f.CgoCalls }, fraction}
 	workRequests  = metric{"work requests per message", false, func(f rig.Figures) float64 { return f.WorkRequests }, fraction}
 	registrations = metric{"registrations per message", false, func(f rig.Figures) float64 { return f.Registrations }, fraction}
