@@ -73,8 +73,8 @@ func TestGuestCounts(t *testing.T) {
 
 func TestGuestHandlesDoNotAllocate(t *testing.T) {
 	lab := Guest(t)
-	a, b := lab.pair(t, rdma.Config{}).connect(t)
 	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
 	payload := must(pool.TryGet(64))
 	defer payload.Release()
 	pieces, buf := make([]transport.Piece, 2), make([]byte, 64)

@@ -218,7 +218,8 @@ func exchange(from, to end, n int) error {
 	return together(func() error { return guard(from.write(p)) }, func() error { return guard(to.expect(p)) })
 }
 
-// newPool returns a pool that must get all its buffers back.
+// newPool returns a pool that must get all its buffers back. Make it before the handles
+// that use it: they may hold buffers until they close, and cleanups run in reverse.
 func newPool(t *testing.T) *mempool.Pool {
 	pool := must(mempool.New(mempool.Config{}))
 	t.Cleanup(func() {
