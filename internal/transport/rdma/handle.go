@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/race"
 	"github.com/goxio/goxio/internal/ring"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
@@ -130,6 +131,7 @@ func (h *handle) Read(direct, buf []byte) (int, error) {
 	n := h.copyOut(direct)
 	n += h.copyOut(buf)
 	if n > 0 {
+		race.Order()
 		h.ready.Store(h.inbox.Len() > 0 || h.cause != nil)
 		h.pump()
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goxio/goxio/internal/race"
 	"github.com/goxio/goxio/internal/ring"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/verbs"
@@ -47,6 +48,7 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 	g := h.group
 	g.mu.Lock()
 	defer g.unlock()
+	race.Order()
 	n, all := h.pack(pieces)
 	if n == 0 && !all && h.cause == nil {
 		h.post()
