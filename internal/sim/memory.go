@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"unsafe"
 
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/mempool"
@@ -141,8 +142,17 @@ func (l *lender) Lend(_ *mempool.Buffer, p []byte) (transport.Loan, bool) {
 	}
 	l.port.w.Counts["loans"]++
 	l.lastID++
-	l.loans[l.lastID] = bytes.Clone(p)
+	l.loans[l.lastID] = cloneAt(p, pick(l.port.w, 0, 0, 8))
 	return transport.Loan{ID: l.lastID}, true
+}
+
+// cloneAt copies p to an offset within a page. A receiver acts on a loan's alignment, so
+// the seed must decide it, and not the allocator.
+func cloneAt(p []byte, offset int) []byte {
+	const pageSize = 4096
+	room := make([]byte, len(p)+pageSize)
+	start := (offset - int(uintptr(unsafe.Pointer(&room[0])))) & (pageSize - 1)
+	return append(room[start:start:start+len(p)], p...)
 }
 
 func (l *lender) Borrow(loan transport.Loan, n int) (*mempool.Buffer, error) {
