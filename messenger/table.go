@@ -42,12 +42,14 @@ func (m *Messenger) SendTo(ctx context.Context, peer Peer, msg Message) error {
 
 // Connect is Conn that waits until the connection is up. If ctx ends first, dialling goes on.
 func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
-	c, err := m.Conn(peer)
+	c, fresh, err := m.findOrDial(peer)
 	if err != nil {
 		return nil, err
 	}
+	// On a connection that is up, Writable would wait for room. A fresh one has room, and
+	// is up a moment before the peer has confirmed its session.
 	c.mu.Lock()
-	up := c.isUp() // then Writable would wait for room
+	up := c.isUp() && !fresh
 	c.mu.Unlock()
 	if up || c.session.Writable(ctx) == nil {
 		return c, nil
@@ -66,20 +68,24 @@ func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
 // Conn returns the connection to peer, whichever end dialled it. If there is none it starts
 // one, which queues messages while it dials.
 func (m *Messenger) Conn(peer Peer) (*Conn, error) {
+	c, _, err := m.findOrDial(peer)
+	return c, err
+}
+
+func (m *Messenger) findOrDial(peer Peer) (c *Conn, dialled bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, addr := range peer.Addrs {
 		// A socket's path means another process on every host, so it counts only alone.
 		if c := m.table[m.key(peer.Name.Type, addr, false)]; c != nil &&
 			(addr.Scheme() != "shm" || xiowire.Identifying(peer.Addrs).Contains(addr)) {
-			return c, nil
+			return c, false, nil
 		}
 	}
-	c, err := m.dial(peer)
-	if err != nil {
-		return nil, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
+	if c, err = m.dial(peer); err != nil {
+		return nil, false, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
 	}
-	return c, nil
+	return c, true, nil
 }
 
 func (m *Messenger) dial(peer Peer) (*Conn, error) {
