@@ -108,6 +108,17 @@ func (j *journal) add(e xio.Event) {
 	j.events = append(j.events, e)
 }
 
+func (j *journal) count(kind xio.EventKind) (n int) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, e := range j.events {
+		if e.Kind == kind {
+			n++
+		}
+	}
+	return n
+}
+
 // cause returns the first event's error that has the text, or nil.
 func (j *journal) cause(text string) error {
 	j.mu.Lock()

@@ -68,10 +68,19 @@ func cableLosesEverythingAndHeals(t *testing.T, lab *Lab) {
 	l := newLoad(t)
 	s, events := dial(t, lab.endpoint(t, xio.Config{}), lab.serve(t, lab.endpoint(t, xio.Config{}), l.handler(), 1)...)
 	stop := l.start(s)
-	l.flowsOver(s, transport.RDMA, lab.Addr(1).Host)
-	lab.SetLoss(1, true)
-	// If all our requests had been acknowledged, it is a keepalive that finds the loss.
-	Eventually(t, "the send fails", func() bool { return events.cause(retryExceeded) != nil })
+	// Now and then the loss finds the sender with no link credit and nothing in flight. No
+	// send can fail then, and silence ends the link.
+	for tries := 0; events.cause(retryExceeded) == nil; tries++ {
+		if tries == 5 {
+			t.Fatalf("no send failed: %v", s.Snapshot().LastError)
+		} else if tries > 0 {
+			lab.SetLoss(1, false)
+		}
+		l.flowsOver(s, transport.RDMA, lab.Addr(1).Host)
+		before := events.count(xio.EventDown)
+		lab.SetLoss(1, true)
+		Eventually(t, "the link fails", func() bool { return events.count(xio.EventDown) > before })
+	}
 	if lab.Model == nil {
 		Shell(t, "ip neigh del 192.0.2.2 dev veth0") // as the entry would expire
 	}
@@ -92,8 +101,12 @@ func cableStaysDeadPastTheResumeWindow(t *testing.T, lab *Lab) {
 	lab.SetLoss(1, true)
 	_, early := s.Call(patience(t), xio.Message{})
 	_, late := s.Call(patience(t), xio.Message{})
+	var cause error = verbs.RetryExceeded
+	if errors.Is(s.Snapshot().FirstError, xio.ErrPeerTimeout) { // the sender had no link credit
+		cause = xio.ErrPeerTimeout
+	}
 	for _, err := range append(stop(), early, late) {
-		if !errors.Is(err, verbs.RetryExceeded) || !errors.Is(err, xio.ErrResumeExpired) {
+		if !errors.Is(err, cause) || !errors.Is(err, xio.ErrResumeExpired) {
 			t.Errorf("a call ended with %v", err)
 		}
 	}
