@@ -2,13 +2,9 @@ package xio
 
 import (
 	"cmp"
-	"errors"
-	"net"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/nexus"
 	"github.com/goxio/goxio/session"
@@ -30,7 +26,8 @@ type ListenerSnapshot struct {
 	URI      string
 	Accepted uint64
 	Failures Failures // to accept
-	// Failing says that the latest accept failed, and InState is how long that has been so, or not so.
+	// Failing says that the latest accept failed, with no sign of recovery since. InState is
+	// how long that has been so, or not so.
 	Failing bool
 	InState time.Duration
 }
@@ -74,40 +71,4 @@ func (e *Endpoint) Snapshot() Snapshot {
 	slices.SortFunc(snapshot.Listeners, func(a, b ListenerSnapshot) int { return cmp.Compare(a.URI, b.URI) })
 	slices.SortFunc(snapshot.Sessions, func(a, b session.Snapshot) int { return cmp.Compare(a.ID, b.ID) })
 	return snapshot
-}
-
-// A countingListener keeps a record of its accepts. mu is a leaf.
-type countingListener struct {
-	transport.Listener
-
-	mu    sync.Mutex
-	state ListenerSnapshot
-	since time.Time
-}
-
-func countAccepts(l transport.Listener) *countingListener {
-	return &countingListener{Listener: l, state: ListenerSnapshot{URI: l.Addr().String()}, since: time.Now()}
-}
-
-func (l *countingListener) Accept() (transport.Handle, error) {
-	handle, err := l.Listener.Accept()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	failing := err != nil && !errors.Is(err, net.ErrClosed)
-	if failing {
-		l.state.Failures = Failures{l.state.Failures.Count + 1, err}
-	} else if err == nil {
-		l.state.Accepted++
-	}
-	if failing != l.state.Failing {
-		l.state.Failing, l.since = failing, time.Now()
-	}
-	return handle, err
-}
-
-func (l *countingListener) snapshot() ListenerSnapshot {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.state.InState = time.Since(l.since)
-	return l.state
 }

@@ -33,7 +33,7 @@ func collectEndpoint(e emitter, s xio.Snapshot) {
 		}
 	}
 	e.gauge("listeners", "Listening addresses.", float64(len(s.Listeners)))
-	e.gauge("listeners_failing", "Listening addresses whose latest accept failed.", failing)
+	e.gauge("listeners_failing", "Listening addresses whose accepts are failing.", failing)
 	collectLinks(e, s.Nexuses)
 	collectSessions(e, s.Sessions)
 	collectQueues(e, s.Sessions)
