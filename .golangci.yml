@@ -60,6 +60,10 @@ linters:
             - {pkg: net$, desc: protocol logic does no I/O}
             - {pkg: math/rand, desc: randomness comes from the host}
             - {pkg: crypto/rand, desc: randomness comes from the host}
+        product:
+          files: ["!**/test/**", "!**/bench/**", "!$test"]
+          deny:
+            - {pkg: github.com/goxio/goxio/test, desc: the product never imports its tests}
         users:
           files: ["**/cmd/xio-bench/**", "**/examples/**", "!$test"]
           deny:

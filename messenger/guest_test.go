@@ -3,7 +3,7 @@ package messenger_test
 import (
 	"testing"
 
-	"github.com/goxio/goxio/internal/rdmalab"
+	"github.com/goxio/goxio/test/rdmalab"
 )
 
 // TestGuest runs the tests that take their transport from the lab on Soft-RoCE.

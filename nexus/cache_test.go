@@ -9,11 +9,11 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/driver"
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/nexus"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 func TestSessionsShareALinkOnlyUnderOneKey(t *testing.T) {

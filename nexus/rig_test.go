@@ -5,11 +5,11 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/nexus"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 var key = core.LinkKey{Addr: transport.Address{Scheme: transport.TCP, Host: "peer", Port: 1}}

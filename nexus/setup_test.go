@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/nexus"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 func greeting(change func(*wire.LinkSetup)) []byte {

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 func TestChannelsTakeTurnsAndControlGoesFirst(t *testing.T) {

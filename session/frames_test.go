@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/session"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 // What a well-formed frame of each type does in each situation. "." leaves the session's

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/nexus"
 	"github.com/goxio/goxio/session"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 // A fuzzer reads its input as a list of frames, with right checksums and numbers that are

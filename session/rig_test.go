@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/script"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/session"
+	"github.com/goxio/goxio/test/sim/script"
 )
 
 var (

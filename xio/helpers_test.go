@@ -17,7 +17,7 @@ import (
 	"github.com/goxio/goxio/xio"
 )
 
-// What holds on every transport is tested in internal/conformance. The tests here need
+// What holds on every transport is tested in test/conformance. The tests here need
 // particular transports, or none.
 
 func must(t *testing.T, err error) {

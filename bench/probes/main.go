@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/bench/internal/rig"
-	"github.com/goxio/goxio/internal/rdmalab"
+	"github.com/goxio/goxio/test/rdmalab"
 	"github.com/goxio/goxio/xio"
 )
 

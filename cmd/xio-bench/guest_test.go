@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goxio/goxio/internal/rdmalab"
+	"github.com/goxio/goxio/test/rdmalab"
 )
 
 func TestGuestMessengerAtEverySize(t *testing.T) {

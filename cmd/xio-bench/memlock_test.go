@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/goxio/goxio/internal/rdmalab"
+	"github.com/goxio/goxio/test/rdmalab"
 )
 
 func TestGuestUnprivilegedUnderAMemlockLimit(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/goxio/goxio/internal/diagram"
+	"github.com/goxio/goxio/cmd/xioctl/internal/diagram"
 )
 
 type diagramCommand struct {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/goxio/goxio/internal/rdmalab"
+	"github.com/goxio/goxio/test/rdmalab"
 	"github.com/goxio/goxio/xio"
 )
 

@@ -20,8 +20,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goxio/goxio/internal/rdmalab"
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/test/rdmalab"
 	"github.com/goxio/goxio/xio"
 )
 

@@ -7,11 +7,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/virtual"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/nexus"
 	"github.com/goxio/goxio/session"
+	"github.com/goxio/goxio/test/sim/virtual"
 )
 
 var (

@@ -12,13 +12,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goxio/goxio/internal/conformance"
 	"github.com/goxio/goxio/internal/driver"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/internal/verbs/verbstest"
+	"github.com/goxio/goxio/test/conformance"
 	"github.com/goxio/goxio/xio"
 )
 

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/virtual"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/nexus"
+	"github.com/goxio/goxio/test/sim/virtual"
 )
 
 // moment is long enough for all that is ready to run, and too short for any timeout.

@@ -5,8 +5,8 @@
 // heals, and everything must drain. Last, every session closes and nothing may be left.
 // All along, a record of each message is held against what the library reports.
 //
-//	go test ./internal/sim -run TestSeeds -sim.seeds 1-100000
-//	go test ./internal/sim -run TestSeeds -sim.seeds 42 -sim.log
+//	go test ./test/sim -run TestSeeds -sim.seeds 1-100000
+//	go test ./test/sim -run TestSeeds -sim.seeds 42 -sim.log
 package sim
 
 import (
@@ -17,9 +17,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/goxio/goxio/internal/sim/virtual"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/test/sim/virtual"
 )
 
 // The timeouts are short, because idle links cost events.

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/virtual"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/test/sim/virtual"
 )
 
 // Every endpoint takes messages of usualSize, and some take maxSize.

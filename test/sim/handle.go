@@ -5,9 +5,9 @@ import (
 	"unsafe"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/sim/virtual"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/test/sim/virtual"
 )
 
 func (e *end) Handle(in *core.Incoming) {

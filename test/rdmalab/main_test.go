@@ -9,9 +9,9 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/goxio/goxio/internal/conformance"
 	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/internal/verbs/verbstest"
+	"github.com/goxio/goxio/test/conformance"
 )
 
 type scenario func(*testing.T, *Lab)
