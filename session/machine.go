@@ -221,6 +221,7 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 
 // free gives back what an ended session holds. Tombstones keep what failCalls needs to know.
 func (s *machine) free(cause error) {
+	s.stopLookups()
 	s.endRemote(cause)
 	s.voidOutgoing()
 	s.dropIncoming()

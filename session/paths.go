@@ -24,8 +24,6 @@ const (
 	portalPatience = 30
 )
 
-var errOtherEndpoint = errors.New("another endpoint answers there")
-
 // A dialler is the part of a session that finds it a connection. Only the dialling end has paths.
 type dialler struct {
 	dial      *core.Dial
@@ -34,7 +32,8 @@ type dialler struct {
 	redirects int
 	settled   bool
 
-	peerRestarted bool
+	denial error // the first answer that refused the setup
+	suspicion
 }
 
 // A path is one way to the peer.
@@ -50,7 +49,14 @@ type path struct {
 	backoff   backoff.Backoff
 	failures  uint64 // since it last worked
 	retried   bool   // once already, after a stale link
+	denied    bool   // the setup was refused here
+	deniedBy  uint64 // by this incarnation
+	strangers int    // links that reached another endpoint, since the peer was last met
+	failedAt  core.Time
 	err       error
+
+	name   *path // the path whose host name has this address
+	lookup lookup
 }
 
 func (s *machine) Connect() {
@@ -69,7 +75,8 @@ func (s *machine) Connect() {
 }
 
 func (s *machine) setPaths(addrs []transport.Address) {
-	s.paths = nil
+	s.stopLookups()
+	s.paths, s.denial = nil, nil
 	encrypted := slices.ContainsFunc(addrs, func(a transport.Address) bool { return a.Scheme == transport.TLS })
 	for _, addr := range addrs {
 		s.paths = append(s.paths, &path{
@@ -86,7 +93,9 @@ func (s *machine) rankPaths() {
 	slowness := func(p *path) int { return slices.Index([]string{transport.SHM, transport.RDMA}, p.addr.Scheme) & 3 }
 	slices.SortStableFunc(s.paths, func(a, b *path) int { return cmp.Compare(slowness(a), slowness(b)) })
 	for i, p := range s.paths {
-		p.rank = i
+		if p.rank = i; p.name != nil {
+			p.rank = p.name.rank // a name's addresses are as good as each other
+		}
 	}
 }
 
@@ -105,7 +114,8 @@ func (s *machine) lineUp(paths []*path, except *path) core.Time {
 }
 
 // offered turns an address from the peer into one that reaches the peer from here.
-func offered(link *core.LinkInfo, uri string) (transport.Address, error) {
+func offered(lead *connection, uri string, portal bool) (transport.Address, error) {
+	link := lead.link
 	if len(uri) > wire.MaxAddress {
 		return transport.Address{}, wire.Violation("an address of %d bytes", len(uri))
 	}
@@ -113,9 +123,11 @@ func offered(link *core.LinkInfo, uri string) (transport.Address, error) {
 	if err != nil {
 		return addr, err
 	}
-	if addr.Wildcard() {
+	sameHost := addr.Wildcard()
+	if sameHost {
 		addr.Host = cmp.Or(link.Remote.Host, "localhost")
 	}
+	addr.Names = namesToVerify(addr, lead.path.addr, portal || sameHost)
 	ip, _ := netip.ParseAddr(addr.Host)
 	switch local := addr.Scheme == transport.SHM || ip.IsLoopback() || addr.Host == "localhost"; {
 	case local && !link.SameMachine && addr.Host != link.Remote.Host || addr.Scheme == transport.SHM && !link.SameMachine:
@@ -127,11 +139,11 @@ func offered(link *core.LinkInfo, uri string) (transport.Address, error) {
 func (s *machine) learnPortals(lead *connection, uris []string, move bool) {
 	var portals []*path
 	for _, uri := range uris {
-		addr, err := offered(lead.link, uri)
+		addr, err := offered(lead, uri, true)
 		known := slices.ContainsFunc(s.paths, func(p *path) bool {
 			given := p.addr
-			given.From = addr.From
-			return given == addr
+			given.From, given.Names = addr.From, addr.Names
+			return given == addr && p.name == nil
 		})
 		if err != nil {
 			lead.log.Info("portal passed over", zap.String("path", wire.Text(uri)), zap.Error(err))
@@ -153,7 +165,7 @@ func (s *machine) learnPortals(lead *connection, uris []string, move bool) {
 // wants reports whether p would be better than what the session has, or is getting.
 func (s *machine) wants(p *path) bool {
 	switch {
-	case p.unusable || p.helloOnly && !s.established:
+	case p.unusable || (p.helloOnly || p.denied) && !s.established || s.exhausted(p):
 		return false
 	case s.conn != nil:
 		return p.rank < s.conn.path.rank && s.refusal == nil
@@ -174,10 +186,14 @@ func (s *machine) steer() {
 	}
 	now := s.cfg.Host.Now()
 	for _, p := range s.paths {
+		if at := p.lookupDue(); at != 0 && now >= at {
+			s.lookUp(p)
+		}
 		switch c := p.conn; {
 		case s.dials(p) && now >= p.retryAt:
 			p.conn = s.newConnection(p)
-			key := core.LinkKey{Addr: p.addr, Credentials: s.dial.Credentials, Own: s.dial.OwnLink}
+			key := core.LinkKey{Addr: p.addr, Credentials: s.dial.Credentials, Own: s.dial.OwnLink, Fresh: s.freshness(p)}
+			s.planLookup(p, now+stagger)
 			p.conn.ch = s.cfg.Links.Open(key, p.conn)
 		case c == nil || c.state != Connecting:
 		case s.conn != nil && !s.wants(p):
@@ -187,6 +203,11 @@ func (s *machine) steer() {
 				return
 			}
 		}
+	}
+	if s.restartIsProven(now) {
+		s.peerRestarted = true
+		s.fail(s.explain(core.ErrPeerRestarted))
+		return
 	}
 	if s.dial != nil && s.conn != nil && !s.settled &&
 		!slices.ContainsFunc(s.paths, func(p *path) bool { return s.wants(p) && p.failures == 0 }) {
@@ -198,6 +219,10 @@ func (s *machine) steer() {
 
 func (s *machine) join(c *connection) {
 	if !s.established {
+		if earlier := s.deniedAlready(c); earlier != nil {
+			s.deny(c, earlier, wire.Farewell{})
+			return
+		}
 		s.joining = c
 		s.beginSetup(c)
 		return
@@ -205,10 +230,10 @@ func (s *machine) join(c *connection) {
 	switch err := s.mayResume(c.link); {
 	case err == nil:
 		s.joining = c
+		s.metPeer(c.link)
 		s.beginHello(c)
-	case errors.Is(err, errOtherEndpoint) && c.path.worked && s.conn == nil:
-		s.peerRestarted = true
-		s.fail(s.explain(core.ErrPeerRestarted))
+	case errors.Is(err, errOtherEndpoint) && s.conn == nil:
+		s.metStranger(c)
 	default:
 		s.lose(c, err)
 	}
@@ -219,6 +244,9 @@ func (s *machine) pathWorks(p *path) {
 		p.backoff = backoff.Backoff{Min: s.cfg.MinBackoff, Max: s.cfg.MaxBackoff}
 	}
 	p.worked, p.failures, p.retried, p.err = true, 0, false, nil
+	if p.name != nil {
+		p.name.worked = true
+	}
 }
 
 // pathLost lines up every path after the one in use failed. That one goes last.
@@ -247,7 +275,8 @@ func (s *machine) pathFailed(p *path, cause error) {
 	cause = fmt.Errorf("%v: %w", p.addr, cause)
 	news := p.failures == 0 || p.err.Error() != cause.Error()
 	p.err, p.retryAt = cause, now+p.backoff.Next(s.cfg.Host.Random())
-	p.failures++
+	p.failures, p.failedAt = p.failures+1, now
+	s.lookUp(p)
 	// The next in line need not wait out this one's head start.
 	for _, next := range s.paths {
 		if s.dials(next) && next.failures == 0 && (!next.worked || next.err == nil || next.retryAt-now <= stagger) {
@@ -272,11 +301,40 @@ func (s *machine) pathFailed(p *path, cause error) {
 	if trace.Worth(p.failures) {
 		write("path failed", zap.Stringer("path", p.addr), zap.Uint64("failures", p.failures), zap.Error(cause))
 	}
-	if !s.established && !s.dial.Persist && !slices.ContainsFunc(s.paths, func(p *path) bool { return p.failures == 0 && !p.helloOnly }) {
-		s.fail(s.everyPathError())
-	} else if news {
+	if !s.giveUpSetup() && news {
 		s.owner.Changed(change)
 	}
+}
+
+// giveUpSetup ends a session that is not set up and has no path left to try, and reports whether it did.
+func (s *machine) giveUpSetup() bool {
+	untried := func(p *path) bool { return p.failures == 0 && !p.helloOnly || p.lookup.cancel != nil }
+	switch {
+	case s.established || s.joining != nil || slices.ContainsFunc(s.paths, untried):
+		return false
+	case s.denial != nil:
+		s.end(s.denial, wire.Farewell{}, false)
+	case s.dial.Persist:
+		return false
+	default:
+		s.fail(s.everyPathError())
+	}
+	return true
+}
+
+// deny gives up a path on which one end refused the other. Another path may lead to another
+// listener, so the session ends with cause only once none is left.
+func (s *machine) deny(c *connection, cause error, farewell wire.Farewell) {
+	p := c.path
+	p.denied, p.deniedBy, s.denial = true, c.link.Incarnation, cmp.Or(s.denial, cause)
+	c.stopGreeting(cause)
+	c.close(farewell)
+	if len(s.paths) == 1 && p.lookup.at == 0 && p.lookup.cancel == nil {
+		s.end(cause, farewell, false)
+		return
+	}
+	s.pathFailed(p, cause)
+	s.steer()
 }
 
 func (s *machine) everyPathError() (err error) {

@@ -109,7 +109,7 @@ func (c *connection) finishAuth(err error) {
 	switch {
 	case c.state != Setup:
 	case err != nil:
-		c.s.end(fmt.Errorf("authentication: %w", err), wire.Farewell{Code: wire.CodeReset, Reason: "authentication failed"}, false)
+		c.s.deny(c, fmt.Errorf("authentication: %w", err), wire.Farewell{Code: wire.CodeReset, Reason: "authentication failed"})
 	default:
 		c.sendSetup()
 	}
@@ -166,11 +166,12 @@ func (c *connection) receiveAccept(f wire.Frame) error {
 	accept.Portals = accept.Portals[:min(len(accept.Portals), wire.MaxAddresses)]
 	c.log.Trace("accept received", append(termsFields(accept.Terms), zap.Strings("portals", accept.Portals))...)
 	if err := core.CheckFeatures(s.terms.Features, s.terms.Required, accept.Terms.Features, accept.Terms.Required); err != nil {
-		s.fail(err)
+		s.deny(c, err, wire.Farewell{Code: wire.CodeReset, Reason: wire.Text(err.Error())})
 		return nil
 	}
 	s.peer.Terms = accept.Terms
 	s.meet(c.link)
+	s.metPeer(c.link)
 	if !s.dial.NoUpgrade {
 		s.learnPortals(c, accept.Portals, accept.Move)
 	}
@@ -204,10 +205,12 @@ func (s *machine) heed(c *connection, farewell *wire.Farewell) bool {
 	answersSetup := c.state == Setup && s.dial != nil
 	switch code := farewell.Code; {
 	case code == wire.CodeReject && answersSetup:
-		s.end(s.owner.RejectError(farewell), wire.Farewell{}, false)
+		s.deny(c, s.owner.RejectError(farewell), wire.Farewell{})
 	case code == wire.CodeRedirect && answersSetup:
 		s.redirect(c, farewell.Addresses)
-	case code == wire.CodeReset, code == wire.CodeFeatures && answersSetup:
+	case (code == wire.CodeReset || code == wire.CodeFeatures) && answersSetup:
+		s.deny(c, core.FarewellError(farewell), wire.Farewell{Code: wire.CodeReset})
+	case code == wire.CodeReset:
 		s.end(core.FarewellError(farewell), wire.Farewell{Code: wire.CodeReset}, false)
 	case code == wire.CodeUnknown && c.state == Hello:
 		s.end(s.explain(core.FarewellError(farewell)), wire.Farewell{Code: wire.CodeReset}, false)
@@ -223,7 +226,7 @@ func (s *machine) redirect(c *connection, uris []string) {
 	var addrs []transport.Address
 	problem := wire.Violation("no address")
 	for _, uri := range uris {
-		if addr, err := offered(c.link, uri); err != nil {
+		if addr, err := offered(c, uri, false); err != nil {
 			problem = err
 		} else if c.link.Encrypted && addr.Scheme != transport.TLS {
 			problem = fmt.Errorf("%v: %w", addr, errDropsEncryption)
@@ -235,7 +238,7 @@ func (s *machine) redirect(c *connection, uris []string) {
 		addrs, problem = nil, fmt.Errorf("%w: %d redirects", core.ErrLimit, maxRedirects)
 	}
 	if len(addrs) == 0 {
-		s.fail(fmt.Errorf("following a redirect: %w", problem))
+		s.deny(c, fmt.Errorf("following a redirect: %w", problem), wire.Farewell{})
 		return
 	}
 	for len(s.conns) > 0 {

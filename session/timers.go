@@ -54,7 +54,9 @@ func (s *machine) schedule() {
 	for _, c := range s.conns {
 		consider(c.deadline)
 	}
+	consider(s.verdictAt)
 	for _, p := range s.paths {
+		consider(p.lookupDue())
 		if s.dials(p) {
 			consider(p.retryAt)
 		}

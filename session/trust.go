@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/goxio/goxio/internal/core"
@@ -22,6 +23,23 @@ func (s *machine) mayCarry(scheme string) error {
 		return nil
 	}
 	return errDropsEncryption
+}
+
+// namesToVerify says what the certificate at an offered address must have. A listener knows
+// its addresses as numbers, and its certificate may have only the name that was dialled: whoever
+// proves that name is the one that the user asked for. A redirect to a name means that name alone.
+func namesToVerify(addr, dialled transport.Address, sameServer bool) (names [2]string) {
+	asked := dialled.ServerNames()
+	own, lead := addr.ServerNames()[0], asked[0]
+	switch {
+	case addr.Scheme != transport.TLS || lead == "" || addr.Named() && !sameServer:
+		return names
+	case own == lead:
+		return dialled.Names
+	case sameServer && !addr.Named():
+		return [2]string{lead, cmp.Or(asked[1], own)}
+	}
+	return [2]string{own, lead}
 }
 
 // mayResume binds the token to the identity that set the session up.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -77,10 +78,10 @@ func New(cfg Config) (*Endpoint, error) {
 		HandshakeTimeout: cfg.HandshakeTimeout, PeerTimeout: cfg.PeerTimeout, Linger: cfg.Linger,
 	})
 	e.table = session.NewTable(core.SessionConfig{
-		Host: e.host, Log: e.log, Links: e.links, Pool: cfg.Pool,
+		Host: e.host, Log: e.log, Links: e.links, Pool: cfg.Pool, Alternatives: e.alternatives(),
 		MaxMessage: cfg.MaxMessageSize, Window: cfg.Window, MaxWindow: cfg.MaxWindow, WindowMemory: cfg.WindowMemory,
 		MaxHeld: cfg.MaxHeldBytes, SendQueue: defaultSendQueue, SendQueueBytes: cfg.SendQueueBytes, ChunkSize: chunkSize,
-		MaxCalls: cfg.MaxCalls, MaxHandlers: cfg.MaxHandlers,
+		MaxCalls: cfg.MaxCalls, MaxHandlers: cfg.MaxHandlers, ResumeTries: cfg.ResumeTries,
 		HandshakeTimeout: cfg.HandshakeTimeout, GrantTimeout: cfg.PeerTimeout + cfg.HandshakeTimeout, CloseTimeout: cfg.CloseTimeout,
 		ResumeWindow: cfg.ResumeWindow, FailFastAfter: cfg.FailFastAfter, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff,
 	})
@@ -101,6 +102,14 @@ func (e *Endpoint) addTransports(all map[string]transport.Transport) {
 		all[transport.TCP] = stream.New(transport.TCP, network.DialContext, network.Listen)
 		all[transport.TLS] = secure.New(e.cfg.TLS, network)
 	}
+}
+
+// alternatives is nil under a Network, which alone knows what its names mean.
+func (e *Endpoint) alternatives() func(string, func([]netip.Addr)) func() {
+	if e.cfg.Network != nil {
+		return nil
+	}
+	return e.host.Alternatives
 }
 
 // ID returns the endpoint's incarnation: a random number, by which peers tell a restart

@@ -42,6 +42,9 @@ type LinkKey struct {
 	Addr        transport.Address
 	Credentials string
 	Own         bool // share it with nobody
+	// Fresh, unless 0, passes over the link that the address has already. Sessions that
+	// search for the same peer give the same numbers, and so share their tries.
+	Fresh uint64
 }
 
 // An Acceptor gets the first frame of a channel that the peer opened, and binds or closes it.

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/goxio/goxio/internal/budget"
@@ -17,6 +18,9 @@ type SessionConfig struct {
 	Log   *trace.Log
 	Links Links
 	Pool  *mempool.Pool
+	// Alternatives, unless nil, finds the IP addresses of a host name that has more than one.
+	// It calls done once, later, also after cancel.
+	Alternatives func(host string, done func([]netip.Addr)) (cancel func())
 
 	MaxMessage     int64
 	Window         int64 // standing, per lane
@@ -28,6 +32,7 @@ type SessionConfig struct {
 	ChunkSize      int
 	MaxCalls       int // unanswered, in each direction
 	MaxHandlers    int // running at once
+	ResumeTries    int // links in a row to another endpoint that prove a restart
 
 	HandshakeTimeout, GrantTimeout, CloseTimeout time.Duration
 	ResumeWindow, FailFastAfter                  time.Duration

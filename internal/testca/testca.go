@@ -44,6 +44,21 @@ func (a *Authority) ConfigUntil(name string, expires time.Time) *tls.Config {
 	})}}
 }
 
+// ConfigOnly is Config with a certificate for the given names and IP addresses, and no other.
+func (a *Authority) ConfigOnly(hosts ...string) *tls.Config {
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: hosts[0]}, NotAfter: time.Now().Add(24 * time.Hour)}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else {
+			template.DNSNames = append(template.DNSNames, host)
+		}
+	}
+	config := a.Config(hosts[0])
+	config.Certificates[0] = a.sign(template)
+	return config
+}
+
 func (a *Authority) sign(template *x509.Certificate) tls.Certificate {
 	a.t.Helper()
 	public, private, err := ed25519.GenerateKey(rand.Reader)

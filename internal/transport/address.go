@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -29,6 +30,9 @@ type Address struct {
 	Port   uint16
 	Path   string     // shm only
 	From   netip.Addr // rdma only: the source address, which picks the local device
+	// Names, for tls only, are what the server's certificate must have in place of Host: the
+	// first, or failing that the second, if any. They are no part of the URI.
+	Names [2]string
 }
 
 // ParseAddress parses uri. It looks nothing up.
@@ -93,6 +97,24 @@ func NetAddress(scheme string, addr net.Addr) Address {
 
 // HostPort returns the form that package net takes.
 func (a Address) HostPort() string { return net.JoinHostPort(a.Host, strconv.Itoa(int(a.Port))) }
+
+// Named reports whether Host is a name, which must be looked up.
+func (a Address) Named() bool {
+	_, err := netip.ParseAddr(a.Host)
+	return a.Host != "" && err != nil
+}
+
+// ServerNames returns Names, or Host if there are none. No certificate has an IPv6 zone.
+func (a Address) ServerNames() [2]string {
+	names := a.Names
+	names[0] = cmp.Or(names[0], a.Host)
+	for i, name := range names {
+		if ip, err := netip.ParseAddr(name); err == nil {
+			names[i] = ip.WithZone("").Unmap().String()
+		}
+	}
+	return names
+}
 
 // Wildcard reports whether a stands for every address of its host.
 func (a Address) Wildcard() bool {

@@ -4,10 +4,12 @@ package secure
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 
+	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/stream"
 )
@@ -24,6 +26,7 @@ type system struct {
 }
 
 type wrapper struct {
+	transport.Transport
 	config *tls.Config
 	under  Network
 }
@@ -46,18 +49,34 @@ func New(config *tls.Config, under Network) transport.Transport {
 			config.ClientCAs = config.RootCAs
 		}
 	}
-	w := &wrapper{config, under}
-	return stream.New(transport.TLS, w.dial, w.listen)
+	w := &wrapper{config: config, under: under}
+	w.Transport = stream.New(transport.TLS, nil, w.listen)
+	return w
 }
 
-func (w *wrapper) dial(ctx context.Context, network, address string) (net.Conn, error) {
+func (w *wrapper) Dial(ctx context.Context, addr transport.Address, log *trace.Log) (transport.Handle, error) {
+	as := func(name string) (transport.Handle, error) {
+		dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+			return w.dial(ctx, network, address, name)
+		}
+		return stream.New(transport.TLS, dial, nil).Dial(ctx, addr, log)
+	}
+	names := addr.ServerNames()
+	handle, err := as(names[0])
+	if _, wrongName := errors.AsType[x509.HostnameError](err); wrongName && names[1] != "" && w.config.ServerName == "" {
+		return as(names[1])
+	}
+	return handle, err
+}
+
+func (w *wrapper) dial(ctx context.Context, network, address, name string) (net.Conn, error) {
 	if w.config == nil {
 		return nil, errNoConfig
 	}
 	config := w.config
 	if config.ServerName == "" {
 		config = config.Clone()
-		config.ServerName, _, _ = net.SplitHostPort(address)
+		config.ServerName = name
 	}
 	raw, err := w.under.DialContext(ctx, network, address)
 	if err != nil {
