@@ -51,9 +51,10 @@ func (s *machine) metStranger(c *connection) {
 	}
 }
 
-// exhausted reports whether p, where the peer once was, has led to others too often.
+// exhausted reports whether p, where the peer once was, has led to others too often. The first
+// link does not count, since it may be an old one from the cache.
 func (s *machine) exhausted(p *path) bool {
-	return p.worked && p.strangers >= max(s.cfg.ResumeTries, 1)
+	return p.worked && p.strangers > s.cfg.ResumeTries
 }
 
 // freshness keeps the next try of p off the links that have led elsewhere.

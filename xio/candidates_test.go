@@ -94,7 +94,7 @@ func dialOnly(t *testing.T, e *xio.Endpoint, uris ...string) *xio.Session {
 }
 
 func TestResumeFindsItsServerBehindABalancer(t *testing.T) {
-	for _, c := range []struct{ backends, tries int }{{2, 0}, {8, 0}, {12, 12}} {
+	for _, c := range []struct{ backends, tries int }{{2, 0}, {7, 0}, {12, 12}} {
 		b := balance(t, servers(t, c.backends)...)
 		s := dialOnly(t, endpoint(t, xio.Config{ResumeTries: c.tries}), b.uri())
 		for range 3 {
@@ -117,8 +117,8 @@ func TestRestartIsReportedAfterResumeTriesSharedLinks(t *testing.T) {
 		<-s.Done()
 		wantCauses(t, s.Err(), xio.ErrPeerRestarted)
 	}
-	if links := b.cut(); links != 1+3 {
-		t.Errorf("20 sessions made %d links, want the first and 3 more", links)
+	if links := b.cut(); links != 2+3 {
+		t.Errorf("20 sessions made %d links, want one to each server and 3 more", links)
 	}
 }
 

@@ -73,8 +73,8 @@ type Config struct {
 	HandshakeTimeout time.Duration
 	// ResumeWindow is how long a session without a link tries, or waits, to resume (60 s).
 	ResumeWindow time.Duration
-	// ResumeTries is how many new links in a row must reach another endpoint before a session
-	// takes its peer for restarted (8). Raise it if many servers stand behind one address.
+	// ResumeTries is how many new links a session tries, after finding another endpoint in its
+	// peer's place, before it takes the peer for restarted (7). Raise it behind a large balancer.
 	ResumeTries int
 	// FailFastAfter, if set, is how long a session is without a link before calls and receipts
 	// fail with ErrUnreachable. It goes on reconnecting, and one-way messages stay queued.
@@ -118,7 +118,7 @@ func (c *Config) complete() (err error) {
 	setDefault(&err, "PeerTimeout", &c.PeerTimeout, 10*time.Second)
 	setDefault(&err, "HandshakeTimeout", &c.HandshakeTimeout, 10*time.Second)
 	setDefault(&err, "ResumeWindow", &c.ResumeWindow, time.Minute)
-	setDefault(&err, "ResumeTries", &c.ResumeTries, 8)
+	setDefault(&err, "ResumeTries", &c.ResumeTries, 7)
 	setDefault(&err, "FailFastAfter", &c.FailFastAfter, 0)
 	setDefault(&err, "MinBackoff", &c.MinBackoff, min(20*time.Millisecond, cmp.Or(c.MaxBackoff, time.Hour)))
 	setDefault(&err, "MaxBackoff", &c.MaxBackoff, max(2*time.Second, c.MinBackoff))

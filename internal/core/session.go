@@ -32,7 +32,7 @@ type SessionConfig struct {
 	ChunkSize      int
 	MaxCalls       int // unanswered, in each direction
 	MaxHandlers    int // running at once
-	ResumeTries    int // links in a row to another endpoint that prove a restart
+	ResumeTries    int // new links after another endpoint was found in the peer's place
 
 	HandshakeTimeout, GrantTimeout, CloseTimeout time.Duration
 	ResumeWindow, FailFastAfter                  time.Duration

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
-// SilentIPv6, among a name's addresses, leaves the question for its IPv6 addresses unanswered.
+// SilentIPv6 among a name's addresses leaves the question for its IPv6 addresses unanswered.
 const SilentIPv6 = "silent"
 
 var (
