@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// The tests against real monitors are in messenger/internal/interop.
+// The tests against real monitors are in test/interop.
 
 const descriptions = `{
 "cmd0": {"sig": ["osd", "pool"], "perm": "r"},

@@ -11,7 +11,7 @@ import (
 	"github.com/goxio/goxio/messenger/cephconf"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 const sampleKey = "AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw=="

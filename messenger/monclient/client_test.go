@@ -14,10 +14,10 @@ import (
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
-// These tests play a monitor that fails at a chosen moment. Real ones are in ../interop.
+// These tests play a monitor that fails at a chosen moment. Real ones are in test/interop.
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 var fsid = denc.UUID{1}

@@ -10,8 +10,8 @@ import (
 	"github.com/goxio/goxio/messenger/cephconf"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 func hasIPv6() bool {

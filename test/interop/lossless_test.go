@@ -16,7 +16,7 @@ import (
 	"github.com/goxio/goxio/messenger/cephconf"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
+	"github.com/goxio/goxio/test/cephlab"
 	"github.com/goxio/goxio/xio"
 )
 

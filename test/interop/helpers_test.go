@@ -11,8 +11,8 @@ import (
 
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/cephx"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
 	"github.com/goxio/goxio/messenger/monclient"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 // patience is far more than anything here takes, even on a busy machine.

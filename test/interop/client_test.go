@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/goxio/goxio/messenger/cephx"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 func TestXioctl(t *testing.T) {

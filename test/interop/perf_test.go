@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goxio/goxio/messenger/internal/cephlab"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 // Debian 12 does not ship the client, so this test runs only under scripts/interop.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/cephlab"
 	"github.com/goxio/goxio/messenger/monclient"
+	"github.com/goxio/goxio/test/cephlab"
 )
 
 func osdEpoch(t *testing.T, c *monclient.Client) uint32 {
