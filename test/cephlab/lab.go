@@ -20,7 +20,7 @@ func Require(t testing.TB, programs ...string) {
 		if _, err := exec.LookPath(program); err == nil {
 			continue
 		}
-		reason := program + " is not installed (on Debian: ceph-mon, ceph-osd, ceph-common, iproute2)"
+		reason := program + " is not installed (on Debian: ceph-mon, ceph-mgr, ceph-osd, ceph-common, iproute2)"
 		if os.Getenv("GOXIO_REQUIRE") == "1" {
 			t.Fatal(reason)
 		}
@@ -43,7 +43,9 @@ func Source(path string) string {
 // Options describe a cluster. The zero value gives one monitor and one OSD.
 type Options struct {
 	Monitors int
+	OSDs     int
 	NoOSD    bool
+	Manager  bool
 	IPv6     bool
 	Conf     string // Extra lines for [global].
 }
@@ -74,6 +76,11 @@ func Start(t testing.TB, o Options) *Lab {
 		}
 	})
 	env := []string{fmt.Sprint("CEPH_LAB_MONS=", max(o.Monitors, 1)), "CEPH_LAB_CONF=" + o.Conf, fmt.Sprint("CEPH_LAB_OWNER=", os.Getpid())}
+	env = append(env, fmt.Sprint("CEPH_LAB_OSDS=", max(o.OSDs, 1)))
+	if o.Manager {
+		Require(t, "ceph-mgr")
+		env = append(env, "CEPH_LAB_MGR=yes")
+	}
 	if o.NoOSD {
 		env = append(env, "CEPH_LAB_OSD=no")
 	}
