@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
@@ -24,6 +23,7 @@ type Result struct {
 // peer's challenge, then Finish.
 type Client struct {
 	store *Store
+	key   Key
 	held  credentials // As they were when the handshake began.
 	keep  bool        // The peer is a monitor: what the login yields goes into the store.
 
@@ -35,12 +35,14 @@ type Client struct {
 // in, and to another daemon it shows a ticket. A store that has never seen a
 // monitor logs in to the daemon itself, which works if that has an [Authority].
 func (s *Store) Dial(peer entity.Type) (*Client, error) {
-	c := &Client{store: s, held: s.credentials()}
-	t, now := c.held.tickets[peer], time.Now()
+	c := &Client{store: s, key: s.ownKey(), held: s.credentials()}
+	t, now := c.held.tickets[peer], wallClock()
 	switch {
+	case c.key.kind == 0:
+		return nil, denied("%v has no key", s.name)
 	case peer == entity.TypeMon && s.name.Type == entity.TypeMon:
-		info := ticketInfo{Identity: Identity{Name: Name{Type: entity.TypeMon}, AllowAll: true}, sessionKey: NewKey(s.key.kind)}
-		c.ticket = &ticket{blob: info.seal(ownKeyID, s.key), sessionKey: info.sessionKey}
+		info := ticketInfo{Identity: Identity{Name: Name{Type: entity.TypeMon}, AllowAll: true}, sessionKey: NewKey(c.key.kind)}
+		c.ticket = &ticket{blob: info.seal(ownKeyID, c.key), sessionKey: info.sessionKey}
 		c.held = credentials{}
 	case peer == entity.TypeMon:
 		c.keep = true
@@ -99,7 +101,7 @@ func (c *Client) answerLogin(challenge []byte) ([]byte, error) {
 	e.U16(opLogin)
 	e.U8(3)
 	e.U64(ours)
-	e.U64(c.store.key.proof(theirs, ours))
+	e.U64(c.key.proof(theirs, ours))
 	c.held.tickets[entity.TypeAuth].blob.encode(&e)
 	e.U32(uint32(wanted))
 	return e.Encoded(), nil
@@ -145,9 +147,9 @@ func (c *Client) finishAuthorizer(d *denc.Decoder) Result {
 }
 
 func (c *Client) finishLogin(globalID uint64, d *denc.Decoder) (r Result) {
-	now := time.Now()
+	now := wallClock()
 	decodeStatus(d)
-	fresh := decodeTickets(d, c.store.key, c.held.tickets, now)
+	fresh := decodeTickets(d, c.key, c.held.tickets, now)
 	auth, ok := fresh[entity.TypeAuth]
 	if !ok {
 		d.Fail(errors.New("it holds no auth ticket"))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/goxio/goxio/messenger/denc"
@@ -56,9 +57,11 @@ func NewKey(t KeyType) Key {
 	return makeKey(t, time.Now(), randomBytes(size))
 }
 
-// ParseKey reads a key as it stands in a keyring.
+// ParseKey reads a key as it stands in a keyring. Like Ceph, it takes both alphabets
+// of base64, and stops at the padding.
 func ParseKey(text string) (Key, error) {
-	raw, err := base64.StdEncoding.DecodeString(text)
+	text, _, _ = strings.Cut(text, "=")
+	raw, err := base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(text))
 	if err != nil {
 		return Key{}, fmt.Errorf("key is not base64: %w", err)
 	}
@@ -96,9 +99,12 @@ func (k Key) encode(e *denc.Encoder) {
 func decodeKey(d *denc.Decoder) Key {
 	kind, created := KeyType(d.U16()), d.Time()
 	secret := d.Raw(int(d.U16()))
-	if size, known := secretSizes[kind]; !known {
+	switch size, known := secretSizes[kind]; {
+	case kind == 0 || len(secret) == 0:
+		d.Fail(errors.New("key is empty"))
+	case !known:
 		d.Fail(fmt.Errorf("key has the unknown cipher %d", kind))
-	} else if len(secret) != size {
+	case len(secret) < size: // Ceph takes a longer one.
 		d.Fail(fmt.Errorf("%v key has %d bytes, not %d", kind, len(secret), size))
 	}
 	if d.Err() != nil {

@@ -102,10 +102,13 @@ func newCipher(secret []byte) cipher.Block {
 	return block
 }
 
+// cbcCipher is AES-128 whatever the secret's length, as in Ceph.
+func cbcCipher(secret []byte) cipher.Block { return newCipher(secret[:secretSizes[AES]]) }
+
 func encryptCBC(secret, plain []byte) []byte {
 	padding := blockSize - len(plain)%blockSize
 	p := slices.Concat(plain, bytes.Repeat([]byte{byte(padding)}, padding))
-	cipher.NewCBCEncrypter(newCipher(secret), []byte(fixedIV)).CryptBlocks(p, p)
+	cipher.NewCBCEncrypter(cbcCipher(secret), []byte(fixedIV)).CryptBlocks(p, p)
 	return p
 }
 
@@ -114,7 +117,7 @@ func decryptCBC(secret, sealed []byte) []byte {
 		return nil
 	}
 	p := make([]byte, len(sealed))
-	cipher.NewCBCDecrypter(newCipher(secret), []byte(fixedIV)).CryptBlocks(p, sealed)
+	cipher.NewCBCDecrypter(cbcCipher(secret), []byte(fixedIV)).CryptBlocks(p, sealed)
 	padding := int(p[len(p)-1])
 	if padding == 0 || padding > blockSize || !bytes.HasSuffix(p, bytes.Repeat(p[len(p)-1:], padding)) {
 		return nil

@@ -105,7 +105,7 @@ func (v *Server) checkLogin(d *denc.Decoder) ([]byte, *Result, error) {
 	authority := v.store.authority
 	entry, known := authority.lookup(v.name)
 	if !known {
-		return nil, nil, denied("%q is not in the keyring", v.name)
+		return nil, nil, denied("%q is not in the keyring, or its key there is unusable", v.name)
 	}
 	if proof != entry.Key.proof(v.challenge, challenge) {
 		return nil, nil, denied("%v has the wrong key", v.name)

@@ -21,10 +21,11 @@ const allServices = entity.TypeAuth | entity.TypeMon | entity.TypeMDS | entity.T
 // secrets. It is safe for use from any goroutine, and messengers may share one.
 type Store struct {
 	name      Name
-	key       Key
 	authority *Authority // Set if this entity accepts logins.
 
 	mu         sync.Mutex // A leaf lock. The maps are replaced, never changed.
+	key        Key        // Zero in a keyless store.
+	terms      func(own, peer entity.Type) Terms
 	held       credentials
 	secrets    secrets
 	secretsDue time.Time
@@ -44,6 +45,45 @@ func NewStore(name Name, key Key) (*Store, error) {
 		return nil, fmt.Errorf("cephx: no key for %v", name)
 	}
 	return &Store{name: name, key: key}, nil
+}
+
+// NewKeylessStore returns a store for a cluster without cephx. It gives a messenger a
+// name and its [Terms], and proves nothing.
+func NewKeylessStore(name Name) *Store { return &Store{name: name} }
+
+// HasKey reports whether the store can authenticate. A nil store cannot.
+func (s *Store) HasKey() bool { return s != nil && s.ownKey().kind != 0 }
+
+// SetKey replaces the entity's key, as after "ceph auth rotate". The tickets stay, and
+// the next login uses the new key.
+func (s *Store) SetKey(key Key) error {
+	if key.kind == 0 {
+		return fmt.Errorf("cephx: no key for %v", s.name)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.key = key
+	return nil
+}
+
+func (s *Store) ownKey() Key {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.key
+}
+
+// Fork returns a copy of the store, for a login that must leave s as it is. Each of
+// several logins at once needs its own, since each may be given another global id.
+func (s *Store) Fork() *Store {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return &Store{name: s.name, authority: s.authority, key: s.key, terms: s.terms, held: s.held, secrets: s.secrets, secretsDue: s.secretsDue}
+}
+
+// Adopt takes over the global id and the tickets that a fork's login has yielded.
+func (s *Store) Adopt(fork *Store) {
+	held := fork.credentials()
+	s.update(held.globalID, held.tickets)
 }
 
 // Name returns the entity's name.
@@ -143,7 +183,7 @@ func (s *Store) HandleReply(reply []byte) error {
 func (s *Store) takeTickets(d *denc.Decoder) error {
 	held := s.credentials()
 	auth := held.tickets[entity.TypeAuth]
-	fresh := decodeTickets(d, auth.sessionKey, held.tickets, time.Now())
+	fresh := decodeTickets(d, auth.sessionKey, held.tickets, wallClock())
 	if d.Err() != nil {
 		return d.Err()
 	}
@@ -159,7 +199,7 @@ func (s *Store) takeTickets(d *denc.Decoder) error {
 
 func (s *Store) takeSecrets(sealed []byte) error {
 	var fresh secrets
-	if err := s.key.open(useRotatingSecrets, sealed, func(d *denc.Decoder) { fresh = decodeSecrets(d) }); err != nil {
+	if err := s.ownKey().open(useRotatingSecrets, sealed, func(d *denc.Decoder) { fresh = decodeSecrets(d) }); err != nil {
 		return err
 	}
 	ids := slices.Sorted(maps.Keys(fresh))
@@ -171,7 +211,7 @@ func (s *Store) takeSecrets(sealed []byte) error {
 	lifetime := fresh[ids[len(ids)-1]].expires.Sub(fresh[ids[len(ids)-2]].expires)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.secrets, s.secretsDue = fresh, time.Now().Add(min(lifetime/4, 15*time.Minute))
+	s.secrets, s.secretsDue = fresh, wallClock().Add(min(lifetime/4, 15*time.Minute))
 	return nil
 }
 
@@ -181,7 +221,7 @@ func (s *Store) openTicket(service entity.Type, b blob) (ticketInfo, error) {
 	case service != s.name.Type:
 		return ticketInfo{}, fmt.Errorf("it is for the service %v, and this is %v", service, s.name)
 	case b.secretID == ownKeyID && service == entity.TypeMon:
-		return b.open(s.key)
+		return b.open(s.ownKey())
 	case s.authority != nil:
 		return s.authority.secretsOf(service).open(b)
 	}

@@ -96,6 +96,10 @@ type ticket struct {
 	received   time.Time
 }
 
+// wallClock dates tickets. They expire while the machine is suspended, and Go's
+// monotonic clock does not count that time.
+func wallClock() time.Time { return time.Now().Round(0) }
+
 func (t ticket) validAt(now time.Time) bool { return now.Before(t.received.Add(t.validity)) }
 
 // renewAt leaves half the ticket's life for a failover between monitors.

@@ -121,10 +121,13 @@ func TestBadInput(t *testing.T) {
 }
 
 func TestUUID(t *testing.T) {
-	if id, err := denc.ParseUUID("01234567-89AB-cdef-0123-456789abcdef"); err != nil || id.String() != "01234567-89ab-cdef-0123-456789abcdef" {
-		t.Errorf("got %v, %v", id, err)
+	const dashed, plain = "01234567-89ab-cdef-0123-456789abcdef", "0123456789abcdef0123456789abcdef"
+	for _, good := range []string{dashed, "01234567-89AB-cdef-0123-456789abcdef", plain, "{" + dashed + "}", "{" + plain + "}"} {
+		if id, err := denc.ParseUUID(good); err != nil || id.String() != dashed {
+			t.Errorf("%q: got %v, %v", good, id, err)
+		}
 	}
-	for _, bad := range []string{"", "0123456789abcdef0123456789abcdef", "01234567-89ab-cdef-0123-456789abcdef00"} {
+	for _, bad := range []string{"", "{", "{}", "{" + dashed, dashed + "}", dashed + "00", plain + "00", plain[2:], "01234567-" + plain[8:]} {
 		if _, err := denc.ParseUUID(bad); err == nil {
 			t.Errorf("%q was accepted", bad)
 		}

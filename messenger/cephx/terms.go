@@ -1,0 +1,48 @@
+package cephx
+
+import "github.com/goxio/goxio/messenger/entity"
+
+// A Demand says how much one end wants a protection. Each is one of the lists that
+// Ceph's options can hold, and they are ordered from the weakest to the strictest.
+type Demand uint8
+
+// The comments give the list of methods, and the list of modes.
+const (
+	Never      Demand = iota + 1 // none; crc
+	IfRequired                   // none cephx; crc secure
+	IfPossible                   // cephx none; secure crc
+	Always                       // cephx; secure
+)
+
+// Terms are what one end demands of a connection.
+type Terms struct {
+	Authentication, Encryption Demand
+	// Source names the settings behind the terms, for the error of a peer that cannot meet them.
+	Source string
+}
+
+// SetTerms makes terms decide the new connections of every messenger that has this
+// store. A monitor client calls it, with what Ceph's options say.
+func (s *Store) SetTerms(terms func(own, peer entity.Type) Terms) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.terms = terms
+}
+
+// Terms returns the terms on which a messenger of type own connects with a peer.
+// Where SetTerms has not decided, it always authenticates and encrypts if required.
+func (s *Store) Terms(own, peer entity.Type) (t Terms) {
+	s.mu.Lock()
+	terms := s.terms
+	s.mu.Unlock()
+	if terms != nil {
+		t = terms(own, peer)
+	}
+	if t.Authentication == 0 {
+		t.Authentication = Always
+	}
+	if t.Encryption == 0 {
+		t.Encryption = IfRequired
+	}
+	return t
+}
