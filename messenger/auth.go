@@ -88,7 +88,7 @@ func (a *authExchange) verify(key cephx.Key) error {
 
 // authenticator is for dialling a peer of the given type or, given zero, for accepting.
 func (m *Messenger) authenticator(dialled entity.Type) xio.Authenticator {
-	if dialled != 0 && m.cfg.Auth == nil {
+	if dialled != 0 && !m.cfg.Auth.HasKey() && m.mayDialUnproved(dialled) {
 		return nil
 	}
 	return func(ctx context.Context, x *xio.Exchange) (any, error) {
@@ -115,7 +115,7 @@ func (m *Messenger) proveIdentity(a *authExchange, peer entity.Type) error {
 			return err
 		case step == authDone:
 			return finishProof(a, client, payload)
-		case step == authUnsupported && m.cfg.AllowUnauthenticated:
+		case step == authUnsupported && m.mayDialUnproved(peer):
 			return nil
 		case step == authUnsupported:
 			return fmt.Errorf("%w: the %v has no cephx", cephx.ErrDenied, peer)
@@ -147,13 +147,13 @@ func (m *Messenger) checkIdentity(a *authExchange) (any, error) {
 	_, request, err := a.receive()
 	skipped := err != nil && a.ctx.Err() == nil && !errors.Is(err, xio.ErrVersion)
 	switch {
-	case skipped && m.cfg.AllowUnauthenticated:
+	case skipped && m.admitsAnyUnproved():
 		return nil, nil
 	case skipped:
-		return nil, fmt.Errorf("%w: cephx is required", cephx.ErrDenied)
+		return nil, errCephxRequired
 	case err != nil:
 		return nil, err
-	case m.cfg.Auth == nil: // Bind has seen to it that such peers are allowed.
+	case !m.cfg.Auth.HasKey() || m.cephxIsOff(): // verifyClaim decides whether such a peer is allowed.
 		return nil, a.send(authUnsupported, nil)
 	}
 	server := m.cfg.Auth.Accept(false)
@@ -199,9 +199,48 @@ func finishCheck(a *authExchange, result *cephx.Result, reply []byte) error {
 }
 
 // verifyClaim keeps a peer from choosing its policy by calling itself what it is not.
-func verifyClaim(peer wire.Peer) error {
-	if id, ok := peer.Identity.(*cephx.Identity); ok && !id.MayActAs(peer.Name.Type) {
+func (m *Messenger) verifyClaim(peer wire.Peer) error {
+	switch id, proved := peer.Identity.(*cephx.Identity); {
+	case proved && !id.MayActAs(peer.Name.Type):
 		return fmt.Errorf("%w: %v calls itself %v", cephx.ErrDenied, id.Name, peer.Name)
+	case !proved && !m.admitsUnproved(peer.Name.Type):
+		return errCephxRequired
 	}
 	return nil
+}
+
+var errCephxRequired = fmt.Errorf("%w: cephx is required", cephx.ErrDenied)
+
+// mustEncrypt reports whether Ceph's options allow only secure mode with such a peer.
+// On xio addresses that means TLS.
+func (m *Messenger) mustEncrypt(peer entity.Type) bool {
+	return m.cfg.Auth != nil && m.cfg.Auth.Terms(m.cfg.Name.Type, peer).Encryption == cephx.Always
+}
+
+func (m *Messenger) cephxDemand(peer entity.Type) cephx.Demand {
+	if m.cfg.Auth == nil {
+		return cephx.Never
+	}
+	return m.cfg.Auth.Terms(m.cfg.Name.Type, peer).Authentication
+}
+
+// mayDialUnproved follows a list's fallback only in a cluster that has issued no tickets.
+func (m *Messenger) mayDialUnproved(peer entity.Type) bool {
+	demand := m.cephxDemand(peer)
+	return m.cfg.AllowUnauthenticated || demand == cephx.Never || demand < cephx.Always && m.cfg.Auth.GlobalID() == 0
+}
+
+func (m *Messenger) admitsUnproved(peer entity.Type) bool {
+	return m.cfg.AllowUnauthenticated || m.cephxDemand(peer) < cephx.Always
+}
+
+// A peer names its type only after this exchange. Ceph has one list of methods for
+// monitors and one for clients, and every other type shares one of the two.
+
+func (m *Messenger) admitsAnyUnproved() bool {
+	return m.admitsUnproved(entity.TypeMon) || m.admitsUnproved(entity.TypeClient)
+}
+
+func (m *Messenger) cephxIsOff() bool {
+	return max(m.cephxDemand(entity.TypeMon), m.cephxDemand(entity.TypeClient)) == cephx.Never
 }

@@ -1,6 +1,7 @@
 package messenger_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,68 @@ func TestCephxOnEveryWire(t *testing.T) {
 				}
 				if !strings.Contains(got, want) || c.client.Auth == bad && !errors.Is(err, cephx.ErrDenied) {
 					t.Errorf("got %q, want %q", got, want)
+				}
+			})
+		}
+	}
+}
+
+func TestTermsOfTheStoreHoldOnEveryWire(t *testing.T) {
+	osd, alice := cephx.Name{Type: entity.TypeOSD, ID: "0"}, cephx.Name{Type: entity.TypeClient, ID: "alice"}
+	keyring := cephx.Keyring{osd: {Key: cephx.NewKey(cephx.AES)}, alice: {Key: cephx.NewKey(cephx.AES)}}
+	type terms = cephx.Terms
+	// store applies the terms to one type of peer, and the defaults to all others.
+	store := func(name cephx.Name, keyed bool, peer entity.Type, chosen terms) *cephx.Store {
+		s, err := cephx.NewAuthority(cephx.AuthorityConfig{Keyring: keyring}).Store(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if !keyed {
+			s = cephx.NewKeylessStore(name)
+		}
+		s.SetTerms(func(own, other entity.Type) terms {
+			if own != name.Type || other != peer {
+				return terms{}
+			}
+			return chosen
+		})
+		return s
+	}
+	const plain, encrypted, anonymous, refused = "client.alice: ", "client.alice: , encrypted", "nobody", "refused"
+	for name, c := range map[string]struct {
+		client, server terms
+		noKey          bool
+		claim          entity.Name
+		want, wantXio  string
+	}{
+		"client prefers secrecy":     {client: terms{Encryption: cephx.IfPossible}, want: encrypted, wantXio: plain},
+		"client demands it":          {client: terms{Encryption: cephx.Always}, want: encrypted, wantXio: refused},
+		"server prefers it":          {server: terms{Encryption: cephx.IfPossible}, want: plain},
+		"server demands it":          {server: terms{Encryption: cephx.Always}, want: encrypted, wantXio: refused},
+		"fallback to crc":            {client: terms{Encryption: cephx.IfPossible}, server: terms{Encryption: cephx.Never}, want: plain},
+		"no fallback to crc":         {client: terms{Encryption: cephx.Always}, server: terms{Encryption: cephx.Never}, want: refused},
+		"no fallback to secure":      {client: terms{Encryption: cephx.Never}, server: terms{Encryption: cephx.Always}, want: refused},
+		"keyless, allowed":           {noKey: true, client: terms{Authentication: cephx.IfPossible}, server: terms{Authentication: cephx.IfPossible}, want: anonymous},
+		"keyless, server needs one":  {noKey: true, client: terms{Authentication: cephx.IfPossible}, want: refused},
+		"keyless, own list says no":  {noKey: true, server: terms{Authentication: cephx.IfPossible}, want: refused},
+		"keyless, secrecy demanded":  {noKey: true, client: terms{Authentication: cephx.Never, Encryption: cephx.Always}, server: terms{Authentication: cephx.Never}, want: refused},
+		"keyless, of a guarded type": {noKey: true, claim: entity.OSD(1), server: terms{Authentication: cephx.Never}, want: refused},
+		"fallback to none":           {client: terms{Authentication: cephx.IfPossible}, server: terms{Authentication: cephx.Never}, want: anonymous, wantXio: plain},
+		"no fallback to none":        {server: terms{Authentication: cephx.Never}, want: refused, wantXio: plain},
+		"fallback to cephx":          {client: terms{Authentication: cephx.IfRequired}, want: plain},
+	} {
+		for addr, want := range map[string]string{"v2:127.0.0.1:0": c.want, "tcp://127.0.0.1:0": cmp.Or(c.wantXio, c.want)} {
+			t.Run(name+" on "+addr[:2], func(t *testing.T) {
+				client := messenger.Config{Name: c.claim, Auth: store(alice, !c.noKey, entity.TypeOSD, c.client)}
+				if c.claim.Type != 0 {
+					client.Auth = nil
+				}
+				got, err := askIdentity(t, client, messenger.Config{Auth: store(osd, true, entity.TypeClient, c.server)}, false, addr)
+				if err != nil && (strings.Contains(err.Error(), "permission denied") || strings.Contains(err.Error(), "encrypted link")) {
+					got = refused
+				}
+				if got != want {
+					t.Errorf("got %q, %v, want %q", got, err, want)
 				}
 			})
 		}

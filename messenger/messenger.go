@@ -76,7 +76,7 @@ func New(cfg Config) (*Messenger, error) {
 		entity.KindXio: xiowire.New(host{m}, xiowire.Config{
 			Endpoint: endpoint, Log: log, Throttle: m.policies.throttle,
 			AlignData: cfg.AlignData, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks,
-			Authenticate: m.authenticator, Verify: verifyClaim,
+			Authenticate: m.authenticator, Verify: m.verifyClaim,
 		}),
 		entity.KindV2: m.newMsgr2(),
 	}

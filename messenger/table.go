@@ -175,7 +175,7 @@ func (m *Messenger) abortAll(cause error) {
 
 func (m *Messenger) wirePolicy(t entity.Type, p Policy) wire.Policy {
 	return wire.Policy{
-		Lossy: p.Lossy, Server: p.Server, Standby: p.Standby, ResetCheck: p.ResetCheck, Secure: p.Secure,
+		Lossy: p.Lossy, Server: p.Server, Standby: p.Standby, ResetCheck: p.ResetCheck, Secure: p.Secure || m.mustEncrypt(t),
 		Features: m.cfg.Features | p.Required, Required: p.Required,
 		Throttle: core.ThrottleBudget(m.policies.throttle(t)),
 	}

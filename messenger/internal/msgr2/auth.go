@@ -23,31 +23,63 @@ const (
 	errnoNotPermitted = -1
 )
 
-// credentials are what one end will offer or accept.
+// credentials are what the program has given one end.
 type credentials struct {
 	store           *cephx.Store
-	unauthenticated bool // The method none is allowed.
+	unauthenticated bool // The method none is allowed, whatever the store's terms say.
 	secureOnly      bool
 }
 
-func (c credentials) methods() (methods []uint32) {
-	if c.store != nil {
-		methods = append(methods, methodCephx)
-	}
-	if c.unauthenticated && !c.secureOnly { // Without keys there is no encryption.
-		methods = append(methods, methodNone)
-	}
-	return methods
+// choices are what one end will offer to one peer, or accept from it, the preferred first.
+type choices struct {
+	store             *cephx.Store
+	methods, allModes []uint32
+	// noneAfterDenial lets a refused key fall back too. Ceph's lists mean that, and AllowUnauthenticated does not.
+	noneAfterDenial bool
+	source          string
 }
 
-func (c credentials) modes(method uint32) []uint32 {
-	switch {
-	case c.secureOnly:
-		return []uint32{modeSecure}
-	case method == methodNone:
-		return []uint32{modeCRC}
+func (c credentials) choose(own, peer entity.Type, dialling bool) choices {
+	terms := cephx.Terms{Authentication: cephx.Always, Encryption: cephx.IfRequired}
+	if c.store != nil {
+		terms = c.store.Terms(own, peer)
 	}
-	return []uint32{modeCRC, modeSecure}
+	if dialling && terms.Authentication != cephx.Never && c.store != nil && c.store.GlobalID() != 0 {
+		// The cluster has cephx, so a peer that says it has none is an impostor.
+		terms.Authentication = cephx.Always
+	}
+	ch := choices{store: c.store, noneAfterDenial: terms.Authentication < cephx.Always}
+	if c.unauthenticated {
+		terms.Authentication = min(terms.Authentication, cephx.IfPossible)
+	}
+	if c.secureOnly {
+		terms.Encryption = cephx.Always
+	}
+	ch.allModes = ordered(terms.Encryption, modeSecure, modeCRC)
+	ch.methods = slices.DeleteFunc(ordered(terms.Authentication, methodCephx, methodNone), func(method uint32) bool {
+		return method == methodCephx && !c.store.HasKey() || len(ch.modes(method)) == 0
+	})
+	if terms.Source != "" {
+		ch.source = " (" + terms.Source + ")"
+	}
+	return ch
+}
+
+func ordered(d cephx.Demand, strong, weak uint32) []uint32 {
+	switch d {
+	case cephx.Never:
+		return []uint32{weak}
+	case cephx.IfRequired:
+		return []uint32{weak, strong}
+	case cephx.IfPossible:
+		return []uint32{strong, weak}
+	}
+	return []uint32{strong}
+}
+
+// modes leaves secure mode out for the method none: without keys there is no encryption.
+func (c choices) modes(method uint32) []uint32 {
+	return slices.DeleteFunc(slices.Clone(c.allModes), func(mode uint32) bool { return method == methodNone && mode == modeSecure })
 }
 
 // A refusal is the payload of AUTH_BAD_METHOD.
@@ -68,18 +100,29 @@ func (r *refusal) decode(d *denc.Decoder) {
 	*r = refusal{d.U32(), d.I32(), denc.DecodeList(d, (*denc.Decoder).U32), denc.DecodeList(d, (*denc.Decoder).U32)}
 }
 
-func (r *refusal) explain(c credentials, peer entity.Type) error {
+func (r *refusal) explain(c choices, peer entity.Type) error {
 	switch {
-	case r.errno != errnoUnsupported && r.errno != errnoDenied && r.errno != errnoNotPermitted:
+	case r.passing():
 		return fmt.Errorf("the %v cannot authenticate this end now: error %d", peer, r.errno)
-	case r.errno != errnoUnsupported && c.store != nil && peer != entity.TypeMon && c.store.GlobalID() == 0:
+	case r.concernsKey() && peer != entity.TypeMon && c.store.GlobalID() == 0:
 		return fmt.Errorf("%w: the %v does not accept the key of %v, which has no ticket from a monitor", cephx.ErrDenied, peer, c.store.Name())
-	case r.errno != errnoUnsupported && c.store != nil:
+	case r.concernsKey():
 		return fmt.Errorf("%w: the %v does not accept the credentials of %v", cephx.ErrDenied, peer, c.store.Name())
 	}
-	return fmt.Errorf("%w: the %v allows the methods %v in the modes %v; this end offered %v in %v", cephx.ErrDenied, peer,
+	return fmt.Errorf("%w: the %v allows the methods %v in the modes %v; this end offered %v in %v%s", cephx.ErrDenied, peer,
 		spell(r.methods, "none", "cephx"), spell(r.modes, "crc", "secure"),
-		spell([]uint32{r.method}, "none", "cephx"), spell(c.modes(r.method), "crc", "secure"))
+		spell([]uint32{r.method}, "none", "cephx"), spell(c.modes(r.method), "crc", "secure"), c.source)
+}
+
+// passing is true of a peer that is busy, or has no quorum.
+func (r *refusal) passing() bool {
+	return r.errno != errnoUnsupported && r.errno != errnoDenied && r.errno != errnoNotPermitted
+}
+
+// concernsKey tells a wrong key from a method that the peer does not have. Ceph's
+// daemons answer both with "denied".
+func (r *refusal) concernsKey() bool {
+	return r.errno != errnoUnsupported && r.method == methodCephx && slices.Contains(r.methods, methodCephx)
 }
 
 // spell names the numbers from 1 on.
@@ -95,21 +138,29 @@ func spell(numbers []uint32, names ...string) (spelled []string) {
 }
 
 // authenticate is the dialling end's part.
-func (s *socket) authenticate(c credentials, own entity.Name) error {
-	err := fmt.Errorf("%w: secure mode needs cephx, and this end has no key", cephx.ErrDenied)
-	for _, method := range c.methods() {
-		var refused *refusal
+func (s *socket) authenticate(given credentials, own entity.Name) error {
+	c := given.choose(own.Type, s.peerType, true)
+	need := "cephx is required"
+	if len(c.modes(methodNone)) == 0 {
+		need = "secure mode needs cephx"
+	}
+	err := fmt.Errorf("%w: %s, and this end does not have it%s", cephx.ErrDenied, need, c.source)
+	var refused *refusal
+	for _, method := range c.methods {
+		if refused != nil && !slices.Contains(refused.methods, method) {
+			continue
+		}
 		if refused, err = s.tryMethod(c, method, own); refused == nil {
 			return err
 		}
-		if err = refused.explain(c, s.peerType); refused.errno != errnoUnsupported {
+		if err = refused.explain(c, s.peerType); refused.passing() || refused.concernsKey() && !c.noneAfterDenial {
 			break
 		}
 	}
 	return err
 }
 
-func (s *socket) tryMethod(c credentials, method uint32, own entity.Name) (_ *refusal, err error) {
+func (s *socket) tryMethod(c choices, method uint32, own entity.Name) (_ *refusal, err error) {
 	var client *cephx.Client
 	var payload []byte
 	if method == methodCephx {
@@ -192,7 +243,12 @@ func (s *socket) finishDial(client *cephx.Client, reply []byte, mode uint32) err
 }
 
 // verify is the accepting end's part. A refused peer may try another method.
-func (s *socket) verify(c credentials) error {
+func (s *socket) verify(given credentials) error {
+	var own entity.Type // Tickets are for the service of the key.
+	if given.store != nil {
+		own = given.store.Name().Type
+	}
+	c := given.choose(own, s.peerType, false)
 	var refused error
 	for {
 		var method uint32
@@ -203,12 +259,15 @@ func (s *socket) verify(c credentials) error {
 		}); err != nil {
 			return chain(refused, err)
 		}
-		answer := refusal{method, errnoUnsupported, c.methods(), c.modes(method)}
+		answer := refusal{method, errnoUnsupported, c.methods, c.modes(method)}
+		if len(answer.modes) == 0 { // The method is not among the choices, and the peer should learn why.
+			answer.modes = c.allModes
+		}
 		choice := slices.IndexFunc(offered, func(mode uint32) bool { return slices.Contains(answer.modes, mode) })
 		switch {
 		case choice < 0 || !slices.Contains(answer.methods, method):
-			refused = fmt.Errorf("%w: the peer offers %v in the modes %v", cephx.ErrDenied,
-				spell([]uint32{method}, "none", "cephx"), spell(offered, "crc", "secure"))
+			refused = fmt.Errorf("%w: the peer offers %v in the modes %v%s", cephx.ErrDenied,
+				spell([]uint32{method}, "none", "cephx"), spell(offered, "crc", "secure"), c.source)
 		case method == methodNone:
 			return s.finishAccept(nil, nil, modeCRC)
 		default:
