@@ -20,6 +20,8 @@ const (
 	timeSlice     = 700 * time.Microsecond
 	rivalMemory   = 250 * time.Millisecond
 	maxRivalSkips = 2048
+	// The times above suit this limit. A longer one says that the machine is slower, and stretches them.
+	usualSpinLimit = 200 * time.Microsecond
 )
 
 // A spinner belongs to the reader's role.
@@ -64,7 +66,7 @@ func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
 			p.skips, p.penalty = p.penalty, min(2*p.penalty+1, maxSpinSkips)
 			break
 		}
-		if (p.sharing || now-since > yieldAfter) && !p.yield(now) {
+		if (p.sharing || now-since > p.stretched(yieldAfter)) && !p.yield(now) {
 			break
 		}
 	}
@@ -76,7 +78,7 @@ func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
 func (p *port) yield(now core.Time) bool {
 	yieldCore()
 	away := p.host.Now() - now
-	if p.sharing = away > yieldTaken; away > timeSlice {
+	if p.sharing = away > p.stretched(yieldTaken); away > p.stretched(timeSlice) {
 		if now-p.rivalAt > rivalMemory {
 			p.rivalSkips = 2
 		}
@@ -84,6 +86,10 @@ func (p *port) yield(now core.Time) bool {
 		p.sharing, p.skips = false, p.rivalSkips
 	}
 	return p.skips == 0
+}
+
+func (p *port) stretched(d time.Duration) time.Duration {
+	return d * max(1, p.spinLimit/usualSpinLimit)
 }
 
 func (p *port) startSpinning() bool {

@@ -100,6 +100,14 @@ func TestARivalThatReturnsStopsTheSpinForLonger(t *testing.T) {
 	loseTheCore(longAgo+rivalMemory+1, 8)
 }
 
+func TestALongerPollAllowsForASlowerMachine(t *testing.T) {
+	p, _, _ := heldPort(t, nil)
+	p.spinLimit = time.Minute
+	if !p.yield(p.host.Now() - 10*timeSlice) {
+		t.Error("a pause that is short beside the limit ended the spin")
+	}
+}
+
 // A caller cannot see its context while it polls.
 func TestCallerDoesNotWriteForOthersForLong(t *testing.T) {
 	p, handle, link := newPort(t, nil)
