@@ -41,7 +41,7 @@ func closeOnFailure(ends ...end) (stop func()) {
 // wholeLife makes every kind of call that the transport has, and stops at the first error.
 func wholeLife(t *testing.T, lab *Lab, pool *mempool.Pool) error {
 	ctx := patience(t)
-	cfg := rdma.Config{Provider: lab.Provider, Log: failOnAbandoned(t), Linger: 40 * time.Millisecond}
+	cfg := rdma.Config{Provider: lab.Provider, Log: failOnAbandoned(t), CloseWait: 40 * time.Millisecond}
 	server, client := rdma.New(cfg), rdma.New(cfg)
 	defer server.Close()
 	defer client.Close()
@@ -113,7 +113,7 @@ func TestFailingEachCallLeaksNothing(t *testing.T) {
 func TestTeardownIsBoundedWhenTheDeviceIsNoHelp(t *testing.T) {
 	t.Parallel()
 	onProfiles(t, func(t *testing.T, lab *Lab) {
-		p := lab.pair(t, rdma.Config{MaxPinned: tinyPool, Linger: 4 * time.Millisecond})
+		p := lab.pair(t, rdma.Config{MaxPinned: tinyPool, CloseWait: 4 * time.Millisecond})
 		a, b := p.connect(t)
 		lab.Model.SetFaults(verbstest.Faults{SwallowFlushes: true, Calls: map[string]syscall.Errno{"rdma_disconnect": syscall.EINVAL}})
 		for range 200 {
@@ -153,7 +153,7 @@ func TestLateSendCompletionsOverflowNothing(t *testing.T) {
 func TestStaleCompletionsMissTheNewConnection(t *testing.T) {
 	t.Parallel()
 	onProfiles(t, func(t *testing.T, lab *Lab) {
-		p := lab.pair(t, rdma.Config{MaxPinned: tinyPool, Linger: time.Nanosecond})
+		p := lab.pair(t, rdma.Config{MaxPinned: tinyPool, CloseWait: time.Nanosecond})
 		p.connect(t)
 		for range 100 {
 			a, b := p.connect(t)

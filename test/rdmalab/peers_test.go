@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	patient  = time.Minute // as Linger, for tests that must not depend on speed
+	patient  = time.Minute // as CloseWait, for tests that must not depend on speed
 	tinyPool = 1 << 20
 )
 
 func killedPeersLeaveTinyPoolWhole(t *testing.T, lab *Lab) {
-	p := lab.pair(t, rdma.Config{MaxPinned: tinyPool, Linger: 20 * time.Millisecond})
+	p := lab.pair(t, rdma.Config{MaxPinned: tinyPool, CloseWait: 20 * time.Millisecond})
 	a, b := p.connect(t)
 	stream := noise(1 << 20)
 	for i := range 1000 {

@@ -43,7 +43,7 @@ func streamsBothWays(t *testing.T, lab *Lab) {
 }
 
 func closeDeliversWrittenBytes(t *testing.T, lab *Lab) {
-	a, b := lab.pair(t, rdma.Config{Linger: patient}).connect(t)
+	a, b := lab.pair(t, rdma.Config{CloseWait: patient}).connect(t)
 	stream := noise(1 << 20)
 	n, err := a.fill(stream)
 	check(t, err)
@@ -59,7 +59,7 @@ func closeDeliversWrittenBytes(t *testing.T, lab *Lab) {
 
 // The listener writes and closes at once, often before the dialler's first packet has come.
 func listenersLastWordsArrive(t *testing.T, lab *Lab) {
-	p := lab.pair(t, rdma.Config{Linger: patient})
+	p := lab.pair(t, rdma.Config{CloseWait: patient})
 	words := noise(100)
 	for range 10 {
 		check(t, together(func() error {

@@ -4,15 +4,13 @@ import (
 	"context"
 	"net"
 	"time"
-
-	"github.com/goxio/goxio/internal/verbs"
 )
 
 // Close must not be called from the function given to Revoke, which it waits for.
 func (h *handle) Close() error {
 	h.closeOnce.Do(func() {
 		h.dismantle()
-		h.device.transport.closeID(h.id)
+		h.device.transport.closeID(h.stream.id)
 		h.log.Trace("rdma handle closed")
 	})
 	return nil
@@ -22,15 +20,15 @@ func (h *handle) Close() error {
 // adapter open until the rest is gone.
 func (h *handle) dismantle() {
 	d := h.device
-	freed := true
-	if h.qp != nil {
+	if h.stream.qp == nil {
+		h.outbox.close()
+	} else {
 		h.drain()
-		freed = h.destroyQP()
-		h.reclaim(freed)
-		h.settlers.Wait()
-	}
-	if h.own.Bytes != nil && freed {
-		d.slots.put(h.own)
+		for _, w := range h.windows.all { // first, since a bound one holds on to its QP
+			d.transport.destroy(w)
+		}
+		h.reclaim(h.stream.destroy(d.transport))
+		h.settler.idle.Wait()
 	}
 	if h.group != nil {
 		d.leave(h.group)
@@ -40,97 +38,53 @@ func (h *handle) dismantle() {
 
 // drain lets written bytes leave, disconnects, and waits for the flush of the rest.
 func (h *handle) drain() {
-	g, linger := h.group, h.device.transport.cfg.Linger
-	g.mu.Lock()
-	healthy := h.cause == nil
-	if h.err == nil {
-		if h.err = h.cause; healthy {
-			h.cause, h.err = net.ErrClosed, net.ErrClosed
-		}
-		h.wakeAll()
-	}
-	// From here on the cause is set, so nothing new is staged.
-	gone := func() bool { return g.failed.Load() || h.device.failed.Load() }
-	if healthy {
-		h.awaitFor(linger, func() bool { return h.sends.Len() == 0 || h.stopped || gone() })
-	}
-	joined := h.joined
-	g.unlock()
-	if joined {
-		_ = h.id.Disconnect() // whatever it says, the rest must be done
-	}
-
+	g, p, limit := h.group, &h.stream, h.device.transport.cfg.CloseWait
 	g.mu.Lock()
 	defer g.unlock()
-	if h.breakQP(); joined && h.broken && !gone() {
-		if _, err := h.qp.PostSend([]verbs.SendRequest{{ID: kindMarker | h.serial, Op: verbs.OpWrite, Signaled: true}}); err != nil {
-			h.drained = true
-		}
+	sound := h.health.sound()
+	h.health.show(net.ErrClosed) // from here on, nothing new is staged
+	h.wakeAll()
+	if sound {
+		h.await(limit, func() bool { return p.sends.empty() || h.health.stopped })
+	}
+	if h.health.stopped = true; p.joined {
+		g.unlock()
+		_ = p.id.Disconnect() // whatever it says, the rest must be done
+		g.mu.Lock()
+	}
+	if p.stop(); p.joined && p.broken {
+		g.poll(false) // some devices make flush completions only when asked, and send no event
 		// Until the last-WQE event the QP may hold a shared receive. Not every device sends it.
 		sharing := g.shared != nil && h.device.reportsLastWQE.Load()
-		h.awaitFor(linger/4, func() bool { return h.drained && (h.lastWQE || !sharing) || gone() })
+		h.await(limit/4, func() bool { return p.sends.flushed() && (p.lastWQE || !sharing) })
 	}
-	g.poll(false) // some devices drop a destroyed QP's completions, and shared receives with them
-	delete(g.handles, h.qp.Number())
-	h.detached = true
-	if h.flushTimer != nil {
-		h.flushTimer.Stop()
-	}
+	p.detach(g)
 }
 
-func (h *handle) awaitFor(limit time.Duration, done func() bool) {
+// await is called with the group's lock, and returns with it. It gives up on a device that has failed.
+func (h *handle) await(limit time.Duration, done func() bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	h.await(ctx.Done(), done)
-}
-
-// destroyQP closes the windows first, since a bound one holds on to its QP.
-func (h *handle) destroyQP() bool {
-	t := h.device.transport
-	for _, g := range h.windows {
-		t.destroy(g.window)
+	for !done() && !h.group.failed.Load() && !h.device.failed.Load() && h.closer.park(h.group, ctx.Done()) {
 	}
-	if !t.destroy(h.qp) {
-		return false
-	}
-	t.pins.unpin(h.qpBytes())
-	return true
 }
 
 // reclaim settles what the QP held. If it could not be destroyed, the device may still
 // use that memory: revocations are answered, but no buffer is given back.
-func (h *handle) reclaim(freed bool) {
+func (h *handle) reclaim(release bool) {
 	g := h.group
 	g.mu.Lock()
 	defer g.unlock()
 	g.poll(false) // other devices leave completions behind, which must not crowd out a successor's
-	h.dropHeld()
-	for h.sends.Len() > 0 {
-		if s := h.sends.Pop(); freed && s.revoked == nil && !s.endsAccess {
-			h.retire(s)
-		} else if s.buffer != nil {
-			g.attention.Add(-1)
+	h.opening.end(&g.alarm)
+	h.placements.close(release)
+	h.accesses.close(h.health.err, release)
+	h.windows.close(release)
+	h.inbox.close()
+	if release {
+		h.outbox.close()
+		if h.inbox.receives != g.shared {
+			h.inbox.receives.close()
 		}
-	}
-	for h.accesses.Len() > 0 {
-		h.endAccess(h.err, freed)
-	}
-	for _, grant := range h.granted {
-		if !freed {
-			grant.buffer = nil
-		}
-		h.endGrant(grant)
-	}
-	if h.window > 0 {
-		for h.window > baseWindow {
-			h.shrink()
-		}
-		h.receives.reserved -= baseWindow + controlSlots
-	}
-	for h.inbox.Len() > 0 {
-		h.receives.recycle(h.inbox.Pop().slot)
-	}
-	if h.receives != g.shared && freed {
-		h.receives.close()
 	}
 }

@@ -15,8 +15,10 @@ import (
 	"github.com/goxio/goxio/mempool"
 )
 
-// maxSpread is the number of groups that handles are spread over before they share one.
-const maxSpread = 4
+const (
+	maxSpread    = 4 // groups that handles are spread over before they share one
+	maxSendDepth = 64
+)
 
 // A device is what the handles on one adapter share. It lives as long as they do, so an
 // adapter that is being removed is free as soon as its handles are closed.
@@ -74,7 +76,7 @@ func (d *device) open(id verbs.ID) (err error) {
 	return nil
 }
 
-func (d *device) receiveDepth() int         { return d.maxWindow + controlSlots }
+func (d *device) receiveDepth() int         { return d.maxWindow + controlReceives }
 func (d *device) completionsPerHandle() int { return d.sendDepth + d.receiveDepth() }
 
 func (d *device) release() {
@@ -163,7 +165,7 @@ func (d *device) onEvent(e verbs.DeviceEvent) {
 		d.eachHandle(func(h *handle) { h.fail(cause) })
 	case verbs.PortError:
 		d.eachHandle(func(h *handle) {
-			if h.port == e.Port {
+			if h.port.number == e.Port {
 				h.fail(d.portDown(e.Port))
 			}
 		})
@@ -171,17 +173,17 @@ func (d *device) onEvent(e verbs.DeviceEvent) {
 		// These are hints: only the port's state says whether connections survive.
 		state, err := d.activePort(e.Port)
 		d.eachHandle(func(h *handle) {
-			if h.port == e.Port && err != nil {
+			if h.port.number == e.Port && err != nil {
 				h.fail(err)
-			} else if h.port == e.Port && h.lid != state.LID {
+			} else if h.port.number == e.Port && h.port.lid != state.lid {
 				h.fail(cause)
 			}
 		})
 	case verbs.QPFatal, verbs.QPRequestError, verbs.QPAccessError, verbs.CommEstablished, verbs.LastWQEReached:
 		for _, g := range d.groups {
 			g.mu.Lock()
-			if h := g.handles[e.QP]; h != nil {
-				h.onQPEvent(e.Kind, cause)
+			if p := g.pairs[e.QP]; p != nil {
+				p.handle.onQPEvent(p, e.Kind, cause)
 			}
 			g.unlock()
 		}
@@ -194,20 +196,29 @@ func (d *device) onEvent(e verbs.DeviceEvent) {
 func (d *device) eachHandle(visit func(*handle)) {
 	for _, g := range d.groups {
 		g.mu.Lock()
-		for _, h := range g.handles {
-			visit(h)
+		for _, p := range g.pairs {
+			visit(p.handle)
 		}
 		g.unlock()
 	}
 }
 
-func (d *device) activePort(port uint8) (verbs.PortState, error) {
-	state, err := d.QueryPort(port)
-	if err == nil && !state.Active {
-		err = d.portDown(port)
-	}
-	return state, err
+// A port is one of a device's, as it was when it was queried.
+type port struct {
+	number     uint8
+	lid        uint16
+	maxRequest int // bytes
 }
+
+func (d *device) activePort(number uint8) (port, error) {
+	state, err := d.QueryPort(number)
+	if err == nil && !state.Active {
+		err = d.portDown(number)
+	}
+	return port{number, state.LID, int(min(maxRequestSize, max(state.MaxMessage, slotSize)))}, err
+}
+
+func (d *device) named(err error) error { return fmt.Errorf("rdma: %s: %w", d.limits.Name, err) }
 
 func (d *device) portDown(port uint8) error {
 	return fmt.Errorf("rdma: port %d of %s is down; check its cable, `rdma link`, and on InfiniBand the subnet manager", port, d.limits.Name)

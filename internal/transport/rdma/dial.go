@@ -110,17 +110,21 @@ func (t *Transport) resolve(ctx context.Context, from netip.Addr, to netip.AddrP
 }
 
 func (h *handle) connect(ctx context.Context) error {
-	if err := h.id.Connect(h.params()); err != nil {
-		return withRemedy(err)
+	if err := h.stream.join(h.group, offer{baseWindow, packetSize}.encode(), nil); err != nil {
+		return err
+	}
+	select {
+	case <-h.opening.done:
+	case <-h.health.ended:
+	case <-ctx.Done():
 	}
 	h.group.mu.Lock()
-	defer h.group.unlock()
-	h.joined = true
-	if !h.await(ctx.Done(), func() bool { return h.open || h.cause != nil }) {
-		return fmt.Errorf("waiting for the listener's answer: %w", context.Cause(ctx))
+	defer h.group.mu.Unlock()
+	switch {
+	case h.stream.sends.open:
+		return nil
+	case h.health.cause != nil:
+		return h.health.cause
 	}
-	if !h.open {
-		return h.cause
-	}
-	return nil
+	return fmt.Errorf("waiting for the listener's answer: %w", context.Cause(ctx))
 }

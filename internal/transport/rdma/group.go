@@ -1,7 +1,7 @@
 package rdma
 
 import (
-	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -16,19 +16,17 @@ const (
 	ackBatch     = 1024
 )
 
-// A request's id holds its kind, its handle's serial number and an index.
+// A request's id holds its kind, its queue pair's serial number and an index.
 const (
 	kindSend uint64 = iota << 62
-	kindMarker
 	kindReceive
-	kindSharedReceive // belongs to no handle until it completes
-	kindMask          = kindSharedReceive
-	serialMask        = (1<<30 - 1) << 32
+	kindSharedReceive        // belongs to no handle until it completes
+	kindMask          uint64 = 3 << 62
+	serialMask               = (1<<30 - 1) << 32
 )
 
 // A group is a completion queue, a shared receive queue if the device has them, and the
-// handles that use them. Whoever holds mu polls for all of them. The queue is armed only
-// while somebody needs attention, so handles that spin cause no interrupts.
+// handles that use them. Whoever holds mu polls for all of them.
 type group struct {
 	device  *device
 	cq      verbs.CQ
@@ -36,22 +34,19 @@ type group struct {
 	shared  *receiveQueue // of srq
 	members int           // guarded by device.mu
 
-	attention atomic.Int32 // parked goroutines, and buffers that wait for a completion
-	failed    atomic.Bool
+	failed atomic.Bool
 
 	mu          sync.Mutex // guards the rest and the handles; released by unlock
-	handles     map[uint32]*handle
-	armed       bool
+	pairs       map[uint32]*queuePair
+	alarm       alarm
 	unacked     int
 	touched     []*handle // by the current poll
-	unsettled   []*handle
+	unsettled   []*settler
 	completions [pollBatch]verbs.Completion
-	batch       []verbs.SendRequest
-	segments    [maxSendDepth]verbs.Segment // of batch
 }
 
 func newGroup(d *device) (*group, error) {
-	g := &group{device: d, handles: map[uint32]*handle{}}
+	g := &group{device: d, pairs: map[uint32]*queuePair{}}
 	pins := d.transport.pins
 	err := pins.pin(g.cqBytes(), func() (err error) {
 		g.cq, err = d.CreateCQ(g.cqEntries(), g.onEvents)
@@ -103,31 +98,31 @@ func (g *group) onEvents(n int) {
 		g.cq.Ack(g.unacked)
 		g.unacked = 0
 	}
-	g.armed = false
-	g.poll(g.attention.Load() > 0)
+	g.alarm.armed = false
+	g.poll(false)
 }
 
-func (g *group) unlock() { g.unlockFor(nil) }
+func (g *group) unlock() { g.unlockAndSettle(nil) }
 
-// unlockFor arms the queue if need be, releases mu, and sees that handles settle: reader
-// on this goroutine, the others on their own.
-func (g *group) unlockFor(reader *handle) {
-	if !g.armed && g.attention.Load() > 0 {
+// unlockAndSettle arms the queue if that is due, releases mu, and starts the settlers
+// that have work: own on this goroutine, the others on theirs.
+func (g *group) unlockAndSettle(own *settler) {
+	if g.alarm.due() {
 		g.poll(true)
 	}
 	inline := false
-	for _, h := range g.unsettled {
-		if h == reader {
+	for _, s := range g.unsettled {
+		if s == own {
 			inline = true
 		} else {
-			go h.settleFunc()
+			go s.runFunc()
 		}
 	}
 	clear(g.unsettled)
 	g.unsettled = g.unsettled[:0]
 	g.mu.Unlock()
 	if inline {
-		reader.settle()
+		own.run()
 	}
 }
 
@@ -137,46 +132,32 @@ func (g *group) poll(arm bool) {
 		var err error
 		if n, err = g.cq.Poll(g.completions[:], arm); err != nil {
 			g.failed.Store(true)
-			for _, h := range g.handles {
-				h.fail(fmt.Errorf("rdma: %s: %w", g.device.limits.Name, err))
+			for _, p := range g.pairs {
+				p.handle.fail(g.device.named(err))
 			}
 		}
-		g.armed = g.armed || arm
+		g.alarm.armed = g.alarm.armed || arm
 		for i := range n {
 			g.dispatch(&g.completions[i])
 		}
 	}
 	for _, h := range g.touched {
-		h.touched = false
-		h.progress()
+		h.afterCompletions()
 	}
 	clear(g.touched)
 	g.touched = g.touched[:0]
 }
 
 func (g *group) dispatch(c *verbs.Completion) {
-	kind, index := c.ID&kindMask, uint32(c.ID)
-	h := g.handles[c.QP]
-	if h == nil || kind != kindSharedReceive && c.ID&serialMask != h.serial {
-		if kind == kindSharedReceive {
-			g.shared.recycle(g.shared.complete(index))
+	p, shared := g.pairs[c.QP], c.ID&kindMask == kindSharedReceive
+	if p == nil || !shared && c.ID&serialMask != p.serial {
+		if shared {
+			g.shared.recycle(g.shared.complete(uint32(c.ID)))
 		}
 		return
 	}
-	if !h.touched {
-		h.touched, g.touched = true, append(g.touched, h)
+	if !slices.Contains(g.touched, p.handle) {
+		g.touched = append(g.touched, p.handle)
 	}
-	switch {
-	case kind == kindMarker:
-		h.drained = true
-	case c.Status != verbs.Success:
-		if kind != kindSend {
-			h.receives.recycle(h.receives.complete(index))
-		}
-		h.onFailedRequest(c)
-	case kind == kindSend:
-		h.onSent(index)
-	default:
-		h.onPacket(h.receives.complete(index), int(c.Len))
-	}
+	p.handle.onCompletion(p, c)
 }

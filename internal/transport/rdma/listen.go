@@ -35,7 +35,7 @@ type listener struct {
 	id        verbs.ID // nil while its device is away
 	refusals  atomic.Uint64
 
-	lost     signal
+	lost     chan struct{}
 	accepted chan *handle
 	stop     chan struct{}
 	serving  sync.WaitGroup
@@ -49,7 +49,7 @@ type listener struct {
 // those that are added later.
 func (t *Transport) Listen(ctx context.Context, addr transport.Address) (transport.Listener, error) {
 	l := &listener{
-		transport: t, lost: make(signal, 1), stop: make(chan struct{}),
+		transport: t, lost: make(chan struct{}, 1), stop: make(chan struct{}),
 		requests: make(chan verbs.Event, backlog), accepted: make(chan *handle, backlog),
 	}
 	l.mu.Lock() // holds back requests
@@ -83,7 +83,10 @@ func (l *listener) bind(addr netip.AddrPort) (verbs.ID, error) {
 func (l *listener) onEvent(e verbs.Event) {
 	switch e.Kind {
 	case verbs.DeviceRemoval, verbs.AddrChange:
-		l.lost.wake()
+		select {
+		case l.lost <- struct{}{}:
+		default:
+		}
 	case verbs.ConnectRequest:
 		if err := l.enqueue(e); err != nil {
 			l.refuse(e.ID, err)
@@ -172,19 +175,11 @@ func (l *listener) answer(request verbs.Event) {
 // accept does not wait for Established: the first packet says as much, and may come sooner.
 func (h *handle) accept(peer offer, asked verbs.ConnParams) error {
 	h.group.mu.Lock()
-	h.accepted = true
+	h.opening.accepted = true
 	h.takeOffer(peer)
 	h.group.unlock()
-	h.device.transport.route(h.id, h.onEvent)
-
-	params := h.params()
-	params.InitiatorDepth = min(params.InitiatorDepth, asked.InitiatorDepth)
-	params.ResponderResources = min(params.ResponderResources, asked.ResponderResources)
-	err := h.id.Accept(params)
-	h.group.mu.Lock()
-	defer h.group.unlock()
-	h.joined = err == nil
-	return err
+	h.device.transport.route(h.stream.id, h.onEvent)
+	return h.stream.join(h.group, offer{baseWindow, packetSize}.encode(), &asked)
 }
 
 // refuse tells the dialler the cause, which it would otherwise never learn.

@@ -13,20 +13,27 @@ import (
 	"github.com/goxio/goxio/internal/verbs"
 )
 
-const (
-	// A dead path is reported after 7 tries of 0.54 s. With 7 retries some devices never give up.
-	ackTimeout = 17
-	retries    = 6
-	// Credits prevent receiver-not-ready, unless another peer on the SRQ ignores its own.
-	// Then the innocent should pause for 0.64 ms, as often as it takes.
-	rnrTimer   = 12
-	rnrRetries = 7
+// opening is the state of a link until it may send. The dialler may once the connection is
+// established. The listener waits for the dialler's first packet, as iWARP demands.
+type opening struct {
+	accepted bool
+	watching bool          // the alarm is set for that packet, or nobody might poll for it
+	done     chan struct{} // closed when the link may send
+}
 
-	maxReads = 16 // outstanding in each direction
-)
+func (o *opening) watch(a *alarm) {
+	if !o.watching {
+		o.watching = true
+		a.need()
+	}
+}
 
-// No query gives the inline limit. Larger sizes than these would double a send queue's memory.
-var inlineSizes = []int{188, 64, 0}
+func (o *opening) end(a *alarm) {
+	if o.watching {
+		o.watching = false
+		a.release()
+	}
+}
 
 // newHandle gives id a queue pair with its receives posted. If it fails, id is still the caller's.
 func (t *Transport) newHandle(id verbs.ID, log *trace.Log) (*handle, error) {
@@ -34,18 +41,11 @@ func (t *Transport) newHandle(id verbs.ID, log *trace.Log) (*handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &handle{
-		device: d, id: id, log: log.With(zap.String("device", d.limits.Name)),
-		serial:   uint64(t.serial.Add(1)) << 32 & serialMask,
-		readable: make(signal, 1), writable: make(signal, 1), changed: make(signal, 1),
-	}
-	h.settleFunc, h.granted = h.settle, map[uint32]*grant{}
+	h := &handle{device: d, log: log.With(zap.String("device", d.limits.Name)), health: newHealth(), opening: opening{done: make(chan struct{})}}
+	h.stream = queuePair{id: id, handle: h}
 	if err := h.build(); err != nil {
 		h.dismantle()
 		return nil, err
-	}
-	if err := id.SetAckTimeout(ackTimeout); err != nil {
-		h.log.Trace("rdma ack timeout is the device's own", zap.Error(err))
 	}
 	local, remote := id.Addrs()
 	h.info = transport.Info{Local: address(local), Remote: address(remote), Pollable: true}
@@ -56,84 +56,64 @@ func address(a netip.AddrPort) transport.Address {
 	return transport.Address{Scheme: transport.RDMA, Host: a.Addr().Unmap().String(), Port: a.Port()}
 }
 
-func (h *handle) build() error {
-	d := h.device
-	_, h.port = h.id.Port()
-	port, err := d.activePort(h.port)
-	if err != nil {
+func (h *handle) build() (err error) {
+	d, p := h.device, &h.stream
+	_, number := p.id.Port()
+	if h.port, err = d.activePort(number); err != nil {
 		return err
 	}
-	h.lid, h.maxWrite = port.LID, int(min(maxWriteSize, max(port.MaxMessage, slotSize)))
-	if h.own, err = d.slots.take(true); err != nil {
+	extra := d.transport.pins.extra
+	h.outbox = outbox{queue: &p.sends, credits: &h.credits, pool: &d.slots, extra: extra}
+	if h.outbox.own, err = d.slots.take(true); err != nil {
 		return err
 	}
 	if h.group, err = d.join(); err != nil {
 		return err
 	}
 	g := h.group
+	h.settler = newSettler(g)
+	h.inbox = inbox{credits: &h.credits, receives: g.shared, extra: extra, maxWindow: d.maxWindow}
+	h.placements = placements{alarm: &g.alarm, settler: h.settler}
+	h.windows = windows{create: d.NewWindow, alarm: &g.alarm, settler: h.settler, granted: map[uint32]*window{}}
+	h.accesses = accesses{alarm: &g.alarm, settler: h.settler, maxRequests: d.sendDepth / 2, maxLength: h.port.maxRequest}
 	h.log.Trace("rdma cq chosen", zap.Int("entries", g.cqEntries()), zap.Bool("srq", g.shared != nil))
-	if err := d.transport.pins.pin(h.qpBytes(), h.createQP); err != nil {
+	if err := p.create(g, verbs.QPConfig{SRQ: g.srq, SendDepth: d.sendDepth, RecvDepth: d.receiveDepth()}); err != nil {
 		return err
 	}
-	h.inline = h.qp.Inline()
-	h.log = h.log.With(zap.Uint32("qp", h.qp.Number()))
-	h.log.Trace("rdma qp created", zap.Int("inline", h.inline), zap.Int("send_depth", d.sendDepth))
 
 	g.mu.Lock()
 	defer g.unlock()
-	g.poll(false) // the number may have been another QP's, whose completions must not look like ours
-	g.handles[h.qp.Number()] = h
-	if h.receives = g.shared; h.receives == nil {
-		h.receives = &receiveQueue{pool: &d.slots, receiver: h.qp, tag: kindReceive | h.serial}
+	h.outbox.inline = p.qp.Inline()
+	h.log = h.log.With(zap.Uint32("qp", p.qp.Number()))
+	h.log.Trace("rdma qp created", zap.Int("inline", h.outbox.inline), zap.Int("send_depth", d.sendDepth))
+	if g.shared == nil {
+		h.inbox.receives = &receiveQueue{pool: &d.slots, receiver: p.qp, tag: kindReceive | p.serial}
 	}
-	if g.failed.Load() {
-		return errors.New("the completion queue has failed")
-	}
-	if err := h.receives.reserve(baseWindow+controlSlots, true); err != nil {
+	if err := h.inbox.open(); err != nil {
 		return err
 	}
-	h.window, h.outstanding = baseWindow, baseWindow
-	if err := h.receives.post(); err != nil {
-		return err
-	}
-	h.log.Trace("rdma receives posted", zap.Int("count", baseWindow+controlSlots), zap.Int("packet_size", packetSize))
+	h.log.Trace("rdma receives posted", zap.Int("count", baseWindow+controlReceives), zap.Int("packet_size", packetSize))
 	return nil
 }
 
-func (h *handle) qpBytes() int64 {
-	return int64(h.device.sendDepth*pinnedPerSend + h.device.receiveDepth()*pinnedPerReceive)
-}
-
-func (h *handle) createQP() (err error) {
-	d, g := h.device, h.group
-	cfg := verbs.QPConfig{CQ: g.cq, SRQ: g.srq, SendDepth: d.sendDepth, RecvDepth: d.receiveDepth(), Segments: 1}
-	for _, cfg.Inline = range inlineSizes {
-		if h.qp, err = h.id.CreateQP(d.Device, cfg); err == nil {
-			break
-		}
-	}
-	return err
-}
-
-func (h *handle) params() verbs.ConnParams {
-	return verbs.ConnParams{
-		Data:               offer{baseWindow, packetSize}.encode(),
-		InitiatorDepth:     uint8(min(maxReads, h.device.limits.MaxInitiatorDepth)),
-		ResponderResources: uint8(min(maxReads, h.device.limits.MaxResponderResources)),
-		Retries:            retries,
-		RNRRetries:         rnrRetries,
-	}
-}
-
 func (h *handle) takeOffer(o offer) {
-	h.credits, h.packetSize = h.credits+o.credits, o.packetSize
+	h.credits.held += o.credits
+	h.outbox.packetSize = o.packetSize
+}
+
+func (h *handle) open() {
+	if !h.stream.sends.open {
+		h.stream.sends.open = true
+		h.opening.end(&h.group.alarm)
+		close(h.opening.done)
+	}
 }
 
 func (h *handle) onEstablished(data []byte) {
 	if !h.device.limits.IWARP {
-		_ = h.qp.SetRNRTimer(rnrTimer) // the default only makes a rare pause longer
+		_ = h.stream.qp.SetRNRTimer(rnrTimer) // the default only makes a rare pause longer
 	}
-	if h.accepted {
+	if h.opening.accepted {
 		return
 	}
 	o, err := decodeOffer(data)
@@ -142,10 +122,9 @@ func (h *handle) onEstablished(data []byte) {
 		return
 	}
 	h.takeOffer(o)
-	h.open = true
-	h.stageControl() // the accepting side waits for a packet, as iWARP demands
+	h.open()
+	h.outbox.stageControl()
 	h.post()
-	h.changed.wake()
 }
 
 func traceEvent(log *trace.Log, e verbs.Event) {

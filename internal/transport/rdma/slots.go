@@ -95,9 +95,9 @@ func (p *slotPool) close() {
 	}
 }
 
-// A receiveQueue keeps a receive posted for every credit that the peers of one QP, or of
+// A receiveQueue keeps a receive posted for every link credit that the peers of one QP, or of
 // a group's SRQ, hold, so that none of them ever finds the receiver not ready. That is
-// true as long as post is called before a credit is given. The group's lock guards it.
+// true as long as post is called before a link credit is given. The group's lock guards it.
 type receiveQueue struct {
 	pool     *slotPool
 	receiver verbs.Receiver
@@ -122,6 +122,8 @@ func (q *receiveQueue) reserve(n int, essential bool) error {
 	q.reserved += n
 	return nil
 }
+
+func (q *receiveQueue) unreserve(n int) { q.reserved -= n }
 
 func (q *receiveQueue) enqueue(s slot) {
 	if len(q.vacant) == 0 {

@@ -1,10 +1,11 @@
 // Package rdma carries a byte stream, and placed payloads, over a reliable-connected queue pair.
 //
-// The stream is cut into packets, each one SEND, under link credits (credit.go). A placed
-// piece is a WRITE into a memory window of the peer's (grant.go), and one-sided reads
-// and writes use the same windows (access.go). Handles on one device
-// share a protection domain and a pool of packet buffers (device.go), and in groups a
-// completion queue and a receive queue (group.go).
+// A link's handle joins parts that own their state. The stream is cut into packets, each
+// one SEND (outbox.go, inbox.go), under link credits (credit.go). A placed piece is a WRITE
+// (place.go) into a memory window of the peer's (window.go), and one-sided reads and writes
+// use the same windows (access.go). Handles on one device share a protection domain and a
+// pool of packet buffers (device.go), and in groups a completion queue and a receive queue
+// (group.go).
 //
 // Lock order: Transport.devicesMu, device.mu, group.mu, the Registrar's, payloads.mu or
 // slotPool.mu, Transport.mu.
@@ -25,8 +26,8 @@ import (
 )
 
 const (
-	defaultLinger   = time.Second
-	refreshInterval = time.Second
+	defaultCloseWait = time.Second
+	refreshInterval  = time.Second
 )
 
 // Config configures a transport. The zero value is usable.
@@ -37,9 +38,9 @@ type Config struct {
 	// MaxPinned bounds the memory that devices pin. The default is the memlock limit,
 	// or 8 GiB if that is less or none binds.
 	MaxPinned int64
-	// Linger bounds how long closing a handle waits for written bytes to leave. It then
+	// CloseWait bounds how long closing a handle waits for written bytes to leave. It then
 	// waits a quarter as long for the device to flush. The default is one second.
-	Linger time.Duration
+	CloseWait time.Duration
 }
 
 // Transport implements transport.Transport.
@@ -65,7 +66,7 @@ func New(cfg Config) transport.Transport {
 	if cfg.Provider == nil {
 		cfg.Provider = verbs.System()
 	}
-	cfg.Linger = cmp.Or(cfg.Linger, defaultLinger)
+	cfg.CloseWait = cmp.Or(cfg.CloseWait, defaultCloseWait)
 	return &Transport{cfg: cfg, devices: map[any]*device{}, routes: map[verbs.ID]func(verbs.Event){}, stop: make(chan struct{})}
 }
 

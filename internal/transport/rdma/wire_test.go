@@ -53,13 +53,13 @@ func FuzzRefusal(f *testing.F) {
 func FuzzHeaders(f *testing.F) {
 	f.Add([]byte{1, 1, 0, 0, 0, 2, 0, 0, 3, 0, 0, 0, 2, 0, 0, 0})
 	f.Fuzz(func(t *testing.T, p []byte) {
-		l := link{window: baseWindow, outstanding: baseWindow}
+		l := linkCredits{window: baseWindow, outstanding: baseWindow}
 		for accepted := 1; ; accepted, p = accepted+1, p[headerSize:] {
 			head, err := decodeHeader(p)
-			if err != nil || l.account(head, head.credits%2 == 1) != nil {
+			if err != nil || l.receive(head, head.credits%2 == 1) != nil {
 				return
 			}
-			if accepted > baseWindow+controlSlots {
+			if accepted > baseWindow+controlReceives {
 				t.Fatalf("%d packets were accepted", accepted)
 			}
 		}
