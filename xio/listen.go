@@ -83,6 +83,10 @@ func (e *Endpoint) ListenWith(ctx context.Context, cfg ListenConfig, uris ...str
 		}
 		l.bound, l.uris = append(l.bound, countAccepts(bound)), append(l.uris, bound.Addr().String())
 	}
+	if err := checkPortals(l.uris); err != nil { // every session would be refused for it
+		_ = l.Close()
+		return nil, fmt.Errorf("xio: the bound address: %w", err)
+	}
 	if !l.start() {
 		_ = l.Close()
 		return nil, fmt.Errorf("xio: %w", errEndpointClosed)

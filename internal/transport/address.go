@@ -89,6 +89,9 @@ func parse(uri string) (a Address, err error) {
 
 // NetAddress returns the Address of a socket's end.
 func NetAddress(scheme string, addr net.Addr) Address {
+	if addr == nil {
+		return Address{Scheme: scheme}
+	}
 	if a, err := parse(scheme + "://" + addr.String()); err == nil {
 		return a
 	}

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"net"
 	"os"
@@ -43,10 +42,6 @@ func newHandle(scheme string, conn net.Conn) *handle {
 		Local:  transport.NetAddress(scheme, conn.LocalAddr()),
 		Remote: transport.NetAddress(scheme, conn.RemoteAddr()),
 	}}
-	if secure, ok := conn.(*tls.Conn); ok && scheme == transport.TLS {
-		h.info.Intact, h.info.Encrypted = true, true
-		h.info.Identity = sync.OnceValue(func() transport.Identity { return transport.IdentityOf(secure.ConnectionState()) })
-	}
 	h.inputChanged.L, h.outputChanged.L, h.stateChanged.L = &h.mu, &h.mu, &h.mu
 	go h.pumpInput()
 	go h.pumpOutput()

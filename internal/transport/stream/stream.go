@@ -4,11 +4,14 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 )
+
+var errNoConn = errors.New("the Network returned no connection and no error")
 
 type network struct {
 	scheme string
@@ -17,7 +20,6 @@ type network struct {
 }
 
 // New returns a transport for scheme. It calls dial and listen with the network "tcp".
-// The handles of transport.TLS count as encrypted, and so as intact.
 func New(
 	scheme string,
 	dial func(ctx context.Context, network, address string) (net.Conn, error),
@@ -31,6 +33,9 @@ func (n *network) Dial(ctx context.Context, addr transport.Address, _ *trace.Log
 	if err != nil {
 		return nil, err
 	}
+	if conn == nil {
+		return nil, errNoConn
+	}
 	return newHandle(n.scheme, conn), nil
 }
 
@@ -39,24 +44,10 @@ func (n *network) Listen(ctx context.Context, addr transport.Address) (transport
 	if err != nil {
 		return nil, err
 	}
-	return &listener{n.scheme, ln}, nil
+	if ln == nil {
+		return nil, errors.New("the Network's Listen returned no listener and no error")
+	}
+	return newListener(n.scheme, ln, addr), nil
 }
 
 func (*network) Close() error { return nil }
-
-type listener struct {
-	scheme string
-	inner  net.Listener
-}
-
-func (l *listener) Accept() (transport.Handle, error) {
-	conn, err := l.inner.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return newHandle(l.scheme, conn), nil
-}
-
-func (l *listener) Addr() transport.Address { return transport.NetAddress(l.scheme, l.inner.Addr()) }
-
-func (l *listener) Close() error { return l.inner.Close() }
