@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"sync"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -27,8 +26,6 @@ type handle struct {
 	borrower  *borrower
 
 	failure transport.Failure
-	failed  chan struct{} // closed once failure is set
-	hungUp  atomic.Bool   // the peer will write no more
 	closing sync.Once
 
 	_           [cellSize]byte
@@ -44,21 +41,19 @@ func newHandle(addr transport.Address, conn *net.UnixConn, own, peer *segment, t
 	h := &handle{
 		info:    transport.Info{Local: addr, Remote: addr, Pollable: true, Intact: true},
 		trusted: trusted, own: own, peer: peer,
-		bell: newBell(conn), arena: newArena(own.arena, peer), borrower: newBorrower(peer.arena, own),
-		failed: make(chan struct{}),
-		in:     ringReader{own: own.control, peer: peer.control},
-		out:    ringWriter{own: own.control, peer: peer.control},
+		arena: newArena(own.arena, peer), borrower: newBorrower(peer.arena, own),
+		in:  ringReader{own: own.control, peer: peer.control},
+		out: ringWriter{own: own.control, peer: peer.control},
 	}
-	go h.bell.listen(&h.hungUp)
+	h.bell = newBell(conn, own.control, h.nothingToRead, h.noRoom)
 	return h
 }
 
 func (h *handle) Info() transport.Info { return h.info }
 
 func (h *handle) Read(direct, buf []byte) (n int, err error) {
-	hungUp := h.hungUp.Load() // first, so that a last record is seen below
 	if !h.in.ready() {
-		if hungUp {
+		if h.peerLeft() && !h.in.ready() { // a last record may have come in between
 			return 0, h.fail(h.farewell())
 		}
 		return 0, h.failure.Err()
@@ -98,32 +93,33 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 	return n, h.failure.Err()
 }
 
-// WaitRead says that it parks and then looks at the ring; Write stores a record and then
-// looks whether the reader parks. So at least one of them sees the other.
 func (h *handle) WaitRead() error {
-	if !h.in.ready() && h.failure.Err() == nil {
-		h.bell.reader.announce(&h.in.own.readerParks)
-		if !h.in.ready() && !h.hungUp.Load() {
-			h.bell.reader.sleep(h.failed)
-		}
-		h.bell.reader.withdraw(&h.in.own.readerParks)
+	if h.nothingToRead() {
+		h.bell.park(&h.bell.reader)
 	}
 	return h.failure.Err()
 }
 
+func (h *handle) nothingToRead() bool {
+	return !h.in.ready() && !h.peerLeft() && h.failure.Err() == nil
+}
+
+// peerLeft knows of a peer's death only once a wait has seen it.
+func (h *handle) peerLeft() bool { return h.bell.hungUp.Load() || h.in.peer.closed.Load() != 0 }
+
 // WaitWrite outlasts the peer until Read has reached the end of what the peer wrote.
 func (h *handle) WaitWrite() error {
 	if h.out.room() == 0 && h.failure.Err() == nil {
-		h.bell.writer.announce(&h.out.own.writerParks)
-		if err := h.out.refresh(); err != nil {
-			return h.fail(err)
-		}
-		if h.out.room() == 0 {
-			h.bell.writer.sleep(h.failed)
-		}
-		h.bell.writer.withdraw(&h.out.own.writerParks)
+		h.bell.park(&h.bell.writer)
 	}
 	return h.failure.Err()
+}
+
+func (h *handle) noRoom() bool {
+	if err := h.out.refresh(); err != nil {
+		_ = h.fail(err) // WaitWrite returns it
+	}
+	return h.out.room() == 0 && h.failure.Err() == nil
 }
 
 // Close need not linger: what was written lives on in the peer's mapping.
@@ -131,7 +127,7 @@ func (h *handle) Close() error {
 	h.closing.Do(func() {
 		_ = h.fail(net.ErrClosed)
 		h.own.control.closed.Store(1)
-		h.bell.close()
+		h.bell.conn.Close()
 		h.arena.close()
 		h.borrower.close()
 		h.own.retireControl()
@@ -150,7 +146,7 @@ func (h *handle) farewell() error {
 // fail ends both waits, and returns the first cause.
 func (h *handle) fail(cause error) error {
 	if h.failure.Set(cause) {
-		close(h.failed)
+		h.bell.silence()
 	}
 	return h.failure.Err()
 }

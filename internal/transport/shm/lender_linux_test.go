@@ -142,15 +142,16 @@ func TestNothingAllocates(t *testing.T) {
 	a, b := pair(t, Config{})
 	payload, buf := make([]byte, 100_000), make([]byte, 200)
 	pieces := []transport.Piece{{Bytes: payload[:110]}}
+	b.bell.reader.awaits = func() bool { // the peer writes just as b parks
+		_, _ = a.Write(pieces)
+		return true
+	}
 	allocs := testing.AllocsPerRun(2000, func() {
 		own := a.Alloc(len(payload))
 		pass(t, a, b, own.Bytes()).Release()
 		own.Release()
 		pass(t, a, b, payload).Release()
-		b.bell.reader.announce(&b.own.control.readerParks)
-		_, _ = a.Write(pieces)
-		b.bell.reader.sleep(b.failed)
-		b.bell.reader.withdraw(&b.own.control.readerParks)
+		must(t, b.WaitRead())
 		if n, err := b.Read(nil, buf); n != 110 {
 			t.Fatal(n, err)
 		}

@@ -102,7 +102,7 @@ func (l *listener) Accept() (transport.Handle, error) {
 
 func (l *listener) Addr() transport.Address { return l.addr }
 
-// Close also removes the socket file.
+// Close also removes the socket file, if it is still ours.
 func (l *listener) Close() error {
 	l.cancel()
 	err := l.socket.Close()

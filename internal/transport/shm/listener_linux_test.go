@@ -86,3 +86,31 @@ func TestListenReplacesOnlyAStaleSocket(t *testing.T) {
 	_, err = New(Config{}).Listen(t.Context(), addr)
 	wantError(t, err, "1 to 107 bytes")
 }
+
+func TestCloseRemovesOnlyItsOwnFile(t *testing.T) {
+	for name, succeed := range map[string]func(transport.Address){
+		"a listener": func(addr transport.Address) { transporttest.Listen(t, New(Config{}), addr.String()) },
+		"a file":     func(addr transport.Address) { must(t, os.WriteFile(addr.Path, nil, 0o600)) },
+	} {
+		old := listen(t, Config{})
+		must(t, os.Remove(old.Addr().Path))
+		succeed(old.Addr())
+		must(t, old.Close())
+		if _, err := os.Lstat(old.Addr().Path); err != nil {
+			t.Errorf("%s that took the path is gone: %v", name, err)
+		}
+	}
+}
+
+func TestCloseFindsItsFileFromAnotherDirectory(t *testing.T) {
+	first, second := t.TempDir(), t.TempDir()
+	t.Chdir(first)
+	ln := transporttest.Listen(t, New(Config{}), "shm://socket")
+	t.Chdir(second)
+	must(t, os.WriteFile("socket", nil, 0o600))
+	must(t, ln.Close())
+	_, own := os.Lstat(first + "/socket")
+	if _, other := os.Lstat("socket"); !errors.Is(own, os.ErrNotExist) || other != nil {
+		t.Errorf("its own file: %v; its namesake: %v", own, other)
+	}
+}

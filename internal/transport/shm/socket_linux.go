@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -53,12 +54,41 @@ func bind(ctx context.Context, path string, openToAll bool) (net.Listener, error
 		}
 		socket, err = config.Listen(ctx, "unix", path)
 	}
-	if err == nil && openToAll {
-		if err = os.Chmod(path, 0o666); err != nil {
-			socket.Close()
-		}
+	if err != nil {
+		return nil, err
 	}
-	return socket, err
+	owned := &socketFile{Listener: socket}
+	if owned.path, err = filepath.Abs(path); err == nil {
+		owned.file, err = os.Lstat(path)
+	}
+	if err == nil && openToAll {
+		err = os.Chmod(path, 0o666)
+	}
+	if err != nil {
+		socket.Close()
+		return nil, err
+	}
+	socket.(*net.UnixListener).SetUnlinkOnClose(false)
+	return owned, nil
+}
+
+// A socketFile is a listener that removes its own file, and none that has taken its place.
+type socketFile struct {
+	net.Listener
+	path    string
+	file    os.FileInfo
+	removal sync.Once
+}
+
+// Close looks while the socket is open, for until then no other file can get its inode.
+func (s *socketFile) Close() error {
+	s.removal.Do(func() {
+		defer lockDirectory(context.Background(), filepath.Dir(s.path))()
+		if now, err := os.Lstat(s.path); err == nil && os.SameFile(now, s.file) {
+			_ = os.Remove(s.path) // the next listener replaces a stale socket
+		}
+	})
+	return s.Listener.Close()
 }
 
 func isStale(ctx context.Context, path string) bool {
