@@ -50,7 +50,10 @@ func New(logger *zap.Logger) (*Log, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", EnvVar, err)
 		}
-		logger, silent = NewLogger(os.Stderr, level), name == ""
+		if logger, err = newStderrLogger(level); err != nil {
+			return nil, err
+		}
+		silent = name == ""
 	}
 	logger = logger.WithOptions(zap.AddCallerSkip(2)) // write, and the method that calls it
 	s := &sink{control: new(control), logger: logger}

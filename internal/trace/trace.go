@@ -7,6 +7,7 @@ package trace
 import (
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"go.uber.org/zap"
@@ -21,6 +22,9 @@ const Version = 1
 
 // EnvVar names the level at which an endpoint with no logger logs to standard error.
 const EnvVar = "XIO_LOG"
+
+// FormatEnvVar names the format of that log: json, or text.
+const FormatEnvVar = "XIO_LOG_FORMAT"
 
 // ParseLevel understands "trace" and zap's own level names.
 func ParseLevel(name string) (zapcore.Level, error) {
@@ -49,6 +53,17 @@ func NewLogger(w io.Writer, level zapcore.LevelEnabler) *zap.Logger {
 	format.EncodeDuration = zapcore.StringDurationEncoder
 	format.EncodeLevel = func(l zapcore.Level, enc zapcore.PrimitiveArrayEncoder) { enc.AppendString(LevelName(l)) }
 	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(format), zapcore.Lock(zapcore.AddSync(w)), level))
+}
+
+func newStderrLogger(level zapcore.Level) (*zap.Logger, error) {
+	switch format := os.Getenv(FormatEnvVar); strings.ToLower(format) {
+	case "", "json":
+		return NewLogger(os.Stderr, level), nil
+	case "text":
+		return zap.New(newTextCore(os.Stderr, level)), nil
+	default:
+		return nil, fmt.Errorf("%s: unknown format %q: use json or text", FormatEnvVar, format)
+	}
 }
 
 // ID formats an id as both ends print it.
