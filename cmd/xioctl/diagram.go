@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
 
@@ -29,7 +28,7 @@ func (c *diagramCommand) Run(con console) error {
 			return err
 		}
 		if len(more) == 0 {
-			return fmt.Errorf("%s has no JSON line of goxio's; run the program with XIO_LOG=trace, or see xioctl log", name)
+			return errNoLines(name)
 		}
 		lines = append(lines, more...)
 	}

@@ -19,6 +19,7 @@ type commands struct {
 	Log     logCommand     `cmd:"" help:"Change the log level of a running process, for all peers or for one."`
 	Ping    pingCommand    `cmd:"" help:"Time round trips to a listener, or name the step that fails."`
 	Doctor  doctorCommand  `cmd:"" help:"Check this machine for RDMA, and say how to mend what is missing."`
+	Trace   traceCommand   `cmd:"" help:"Merge logs into text, and sum up each session."`
 	Diagram diagramCommand `cmd:"" help:"Merge trace logs into a sequence diagram."`
 	Ceph    cephCommand    `cmd:"" help:"Send a command to a Ceph monitor and print the JSON reply."`
 }

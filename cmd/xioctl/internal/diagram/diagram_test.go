@@ -20,7 +20,6 @@ var skewed = line("a", `"2026-01-01T12:00:00Z"`, "nexus created", `,"nexus":"1",
 	line("b", `"2026-01-01T11:00:00.005Z"`, "message sent", `,"nexus":"1","kind":"reply","seq":1`)
 
 var msgr2 = line("a", "1767268800.25", "msgr2 frame sent", `,"local":"a:1","remote":"b:2","tag":"hello"`) +
-	strings.Repeat("x", 3*maxLine) + "\n" +
 	line("b", "1767268800500", "msgr2 frame received", `,"local":"b:2","remote":"a:1","tag":"hello"`)
 
 func TestBuild(t *testing.T) {

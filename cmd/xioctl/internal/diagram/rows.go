@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"go.uber.org/zap/zapcore"
+
 	"github.com/goxio/goxio/internal/inspect"
 )
 
@@ -51,8 +53,7 @@ func label(m *mark) string {
 }
 
 func isFault(m *mark) bool {
-	level := strings.ToLower(cmp.Or(m.fields["level"], m.fields["L"]))
-	return level == "warn" || level == "error" || m.event == "path failed"
+	return m.level >= zapcore.WarnLevel || m.event == "path failed"
 }
 
 // note reports whether the line is worth a row of the short diagram.
