@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -21,18 +22,24 @@ func (c *compareCommand) Run(con console) error {
 	}
 	table := tabwriter.NewWriter(con.out, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprintln(table, "transport\tsize\tdepth\tA ops/s\tB ops/s\tB/A\tA p50\tB p50\tB/A\tA p99\tB p99\tB/A\t")
+	name := func(r *result, transport string) string {
+		if varies(before, mannerOf) {
+			return transport + " " + r.Plan.manner()
+		}
+		return transport
+	}
 	var unpaired []string
 	for _, a := range before {
 		b := counterpart(a, before, after)
 		if b == nil {
-			unpaired = append(unpaired, fmt.Sprintf("%s %v at depth %d", a.Transport, byteSize(a.Plan.Size), a.Plan.Depth))
+			unpaired = append(unpaired, fmt.Sprintf("%s %v at depth %d", name(a, a.Transport), byteSize(a.Plan.Size), a.Plan.Depth))
 			continue
 		}
 		transport := a.Transport
 		if b.Transport != transport {
 			transport += "/" + b.Transport
 		}
-		fmt.Fprintf(table, "%s\t%v\t%d\t%s\t%s\t%.2f\t%s\t%s\t%.2f\t%s\t%s\t%.2f\t%s\n", transport, byteSize(a.Plan.Size), a.Plan.Depth,
+		fmt.Fprintf(table, "%s\t%v\t%d\t%s\t%s\t%.2f\t%s\t%s\t%.2f\t%s\t%s\t%.2f\t%s\n", name(a, transport), byteSize(a.Plan.Size), a.Plan.Depth,
 			formatRate(a.OpsPerSec), formatRate(b.OpsPerSec), b.OpsPerSec/a.OpsPerSec,
 			formatTime(a.Latency.P50), formatTime(b.Latency.P50), float64(b.Latency.P50)/float64(a.Latency.P50),
 			formatTime(a.Latency.P99), formatTime(b.Latency.P99), float64(b.Latency.P99)/float64(a.Latency.P99), noise(a, b))
@@ -50,11 +57,15 @@ func (c *compareCommand) Run(con console) error {
 }
 
 // counterpart finds a's size and depth in others: on the same transport, or on any if a's
-// own file has just one.
+// own file has just one. The style must agree too, unless the files have only different ones.
 func counterpart(a *result, own, others []*result) (b *result) {
 	anyTransport := own[0].Transport == own[len(own)-1].Transport
+	anyManner := !varies(own, mannerOf)
 	for _, other := range others {
 		if other.Plan.Size != a.Plan.Size || other.Plan.Depth != a.Plan.Depth {
+			continue
+		}
+		if mannerOf(other) != mannerOf(a) && (!anyManner || slices.ContainsFunc(others, func(r *result) bool { return mannerOf(r) == mannerOf(a) })) {
 			continue
 		}
 		if other.Transport == a.Transport {
@@ -75,3 +86,5 @@ func noise(a, b *result) string {
 	}
 	return ""
 }
+
+func mannerOf(r *result) any { return r.Plan.manner() }

@@ -141,8 +141,10 @@ func TestSurvey(t *testing.T) {
 	}
 	o := invoke(t.Context(), "--duration 20ms").expect(t, 0, "skipped: cannot serve rdma")
 	for _, transport := range hostTransports() {
-		if rows := regexp.MustCompile(`(?m)^`+transport+` `).FindAllString(o.stdout, -1); len(rows) != 3 {
-			t.Errorf("want three rows for %s in\n%s", transport, o.stdout)
+		for _, style := range []string{"async", "everyday"} {
+			if rows := regexp.MustCompile(`(?m)^`+transport+` .* `+style+` `).FindAllString(o.stdout, -1); len(rows) != 3 {
+				t.Errorf("want three %s rows for %s in\n%s", style, transport, o.stdout)
+			}
 		}
 	}
 }
@@ -199,6 +201,13 @@ func TestWrongCalls(t *testing.T) {
 		"run tcp --poll=-1s":                   "negative",
 		"run tcp --rate 100 --style async":     "--rate needs",
 		"run tcp --rate NaN":                   "--rate must",
+		"run tcp --count 1,000":                "whole number",
+		"run tcp --timeout=-1s":                "negative",
+		"run tcp --work 1h":                    "--work must",
+		"run tcp --work 1ms --style async":     "must not wait",
+		"run tcp --compute":                    "needs --work",
+		"run tcp --plain --zero-copy":          "exclude each other",
+		"run tcp --plain --op read":            "only calls and sends",
 		"run tcp --log-level loud":             "loud",
 		"serve tcp://127.0.0.1:0 --max-size 0": "positive",
 	} {

@@ -13,6 +13,7 @@ type job struct {
 	plan
 	touch bool
 	reply payload
+	get   func(n int) (*mempool.Buffer, error)
 	next  []atomic.Uint64 // for each lane, the sequence number that is due
 
 	exposed  payload
@@ -27,24 +28,30 @@ func newJob(p plan, touch bool, get func(n int) (*mempool.Buffer, error)) (*job,
 	if err != nil {
 		return nil, fmt.Errorf("no memory for a reply of %v: %w", byteSize(p.ReplySize), err)
 	}
-	return &job{plan: p, touch: touch, reply: reply, next: make([]atomic.Uint64, p.Depth)}, nil
+	if p.Plain {
+		reply.makePlain()
+	}
+	return &job{plan: p, touch: touch, reply: reply, get: get, next: make([]atomic.Uint64, p.Depth)}, nil
 }
 
 // handle takes one measured message and returns the data of its reply.
-func (j *job) handle(header []byte, data []xio.Segment) []xio.Segment {
+func (j *job) handle(header []byte, data []xio.Segment) loan {
 	if j == nil {
-		return nil
+		return loan{}
 	}
 	j.handled.Add(1)
+	window := 0
 	if j.Verify {
-		return j.reply.data(j.verify(header, data).window())
-	}
-	if j.touch {
+		window = j.verify(header, data).window()
+	} else if j.touch {
 		for i := range data {
 			touch(data[i].Bytes)
 		}
 	}
-	return j.reply.data(0)
+	if j.Work > 0 {
+		j.work()
+	}
+	return j.lend(window)
 }
 
 func (j *job) verify(header []byte, data []xio.Segment) stamp {

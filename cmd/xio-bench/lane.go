@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"sync"
@@ -76,6 +77,9 @@ type slot struct {
 	stamp   stamp
 	timed   bool
 	began   time.Duration
+	ctx     context.Context
+	cancel  context.CancelFunc // nil without a timeout
+	plain   [1]xio.Segment
 
 	// For remote memory.
 	index    uint32 // among the session's slots
@@ -122,8 +126,12 @@ func newLane(p plan, id int, ch channel, request *payload, remote xio.Handle) *l
 	l.slots = make([]slot, int(p.Depth)/p.lanes())
 	for i := range l.slots {
 		s := &l.slots[i]
-		s.lane, s.message.Data = l, request.data(0)
+		s.lane, s.ctx, s.message.Data = l, context.Background(), request.data(0)
 		s.index, s.transfer[0].Handle = uint32(id+i), remote
+		if request.slots != nil {
+			s.plain[0].Bytes = request.slots.Bytes()[int64(s.index)*p.Size:][:p.Size]
+			copy(s.plain[0].Bytes, s.message.Data[0].Bytes)
+		}
 		if p.Style == styleAsync {
 			s.start = ch.starter(s, p.Op)
 		}
@@ -190,11 +198,17 @@ func (s *slot) prepare() bool {
 	if l.Verify {
 		s.restamp()
 	}
+	if s.plain[0].Bytes != nil {
+		s.rewrite()
+	}
 	l.quota--
 	l.started++
 	l.untilTimed--
 	if s.timed = l.untilTimed == 0; s.timed {
 		l.untilTimed, s.began = l.timeEvery, time.Since(l.pass.epoch)
+	}
+	if l.Timeout > 0 {
+		s.beginTimeout()
 	}
 	return true
 }
@@ -232,6 +246,7 @@ func (s *slot) refused(err error) {
 		s.account(err)
 		return
 	}
+	s.endTimeout()
 	l.quota, l.started, s.uses = l.quota+1, l.started-1, s.uses-1
 	l.idle = append(l.idle, s)
 }
@@ -265,7 +280,7 @@ func (s *slot) verify(header []byte, data []xio.Segment) {
 
 func (s *slot) account(err error) {
 	l := s.lane
-	if err != nil {
+	if s.endTimeout(); err != nil {
 		l.errors++
 		l.pass.fail(err)
 		return

@@ -4,7 +4,7 @@
 //	xio-bench serve URI...     answer clients until a signal
 //	xio-bench run TARGET...    measure against a server, or against one of its own
 //	xio-bench compare A B      set two JSON results side by side
-//	xio-bench plot FILE...     draw JSON results as SVG
+//	xio-bench plot FILE...     draw JSON results as a picture
 //
 // docs/xio-bench.md describes the flags, the figures and the exit status.
 package main
@@ -36,7 +36,7 @@ type commands struct {
 	Serve   serveCommand   `cmd:"" help:"Answer clients until a signal."`
 	Run     runCommand     `cmd:"" help:"Measure against a server, or against one of its own."`
 	Compare compareCommand `cmd:"" help:"Set two JSON results side by side."`
-	Plot    plotCommand    `cmd:"" help:"Draw JSON results as SVG."`
+	Plot    plotCommand    `cmd:"" help:"Draw JSON results as a picture."`
 }
 
 // A console is where a command writes: results to out, all else to err.

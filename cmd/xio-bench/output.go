@@ -37,16 +37,16 @@ func (p *printer) add(r *result) error {
 		}
 		return csv.NewWriter(p.out).WriteAll([][]string{values})
 	case first:
-		fmt.Fprintf(p.out, tableRow, "transport", "size", "depth", "ops/s", "MB/s", "p50", "p99", "p99.9", "max", "CPU/op", "allocs/op", "")
+		fmt.Fprintf(p.out, tableRow, "transport", "size", "depth", "ops/s", "MB/s", "p50", "p99", "p99.9", "max", "CPU/op", "allocs/op", "style", "")
 	}
 	_, err := fmt.Fprintf(p.out, tableRow, r.Transport, byteSize(r.Plan.Size), r.Plan.Depth,
 		formatRate(r.OpsPerSec), fmt.Sprintf("%.1f", r.BytesPerSec/1e6),
 		formatTime(r.Latency.P50), formatTime(r.Latency.P99), formatTime(r.Latency.P999), formatTime(r.Latency.Max),
-		formatTime(time.Duration(r.CPUPerOp)), fmt.Sprintf("%.2f", r.AllocsPerOp), remarks(r))
+		formatTime(time.Duration(r.CPUPerOp)), fmt.Sprintf("%.2f", r.AllocsPerOp), r.Plan.manner(), remarks(r))
 	return err
 }
 
-const tableRow = "%-9s %8v %5v %7s %8s %8s %8s %8s %8s %8s %9s%s\n"
+const tableRow = "%-9s %8v %5v %7s %8s %8s %8s %8s %8s %8s %9s %8s%s\n"
 
 func (p *printer) finish() error {
 	if !p.JSON || len(p.results) == 0 {
@@ -71,7 +71,9 @@ func remarks(r *result) string {
 			notes = append(notes, fmt.Sprint(n, " ", []string{"errors", "lost", "duplicated", "corrupt", "reconnects"}[i]))
 		}
 	}
-	if r.Plan.Verify && r.Errors == 0 && r.damage() == nil {
+	if !r.Plan.Verify {
+		notes = append(notes, "data not checked")
+	} else if r.Errors == 0 && r.damage() == nil {
 		notes = append(notes, fmt.Sprint(r.Ops+r.reverse().Ops, " verified"))
 	}
 	if r.Interrupted {
@@ -100,6 +102,7 @@ func csvRecord(r *result) (names, values []string) {
 		{"allocs_per_op", r.AllocsPerOp}, {"cpu_ns_per_op", r.CPUPerOp},
 		{"errors", r.Errors}, {"lost", r.Lost}, {"duplicated", r.Duplicated}, {"corrupt", r.Corrupt}, {"reconnects", r.Reconnects},
 		{"reverse_ops_per_sec", r.reverse().OpsPerSec},
+		{"verify", r.Plan.Verify}, {"timeout_ns", int64(r.Plan.Timeout)}, {"plain", r.Plan.Plain}, {"work_ns", int64(r.Plan.Work)}, {"compute", r.Plan.Compute},
 	} {
 		value := fmt.Sprint(column.value)
 		if f, ok := column.value.(float64); ok {
@@ -127,3 +130,9 @@ func scaled(v float64, units ...string) string {
 func formatRate(perSecond float64) string { return scaled(perSecond, "", "k", "M", "G") }
 
 func formatTime(d time.Duration) string { return scaled(float64(d), " ns", " µs", " ms", " s") }
+
+// printable keeps text from a file out of the control of a terminal, or of a picture.
+func printable(text string) string {
+	quoted := strconv.Quote(text)
+	return strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(quoted[1 : len(quoted)-1])
+}

@@ -66,6 +66,7 @@ func (s stamp) matches(data []xio.Segment, size int64) bool {
 type payload struct {
 	buffer  *mempool.Buffer
 	windows []xio.Segment
+	slots   *mempool.Buffer // under --plain, a range for each slot to rewrite
 }
 
 func newPayload(size int64, verify bool, get func(n int) (*mempool.Buffer, error)) (payload, error) {
@@ -86,7 +87,7 @@ func newPayload(size int64, verify bool, get func(n int) (*mempool.Buffer, error
 	for i := range windows {
 		windows[i] = xio.Segment{Bytes: buffer.Bytes()[i:][:size], Buffer: buffer}
 	}
-	return payload{buffer, windows}, nil
+	return payload{buffer: buffer, windows: windows}, nil
 }
 
 // data returns the payload in window i.
@@ -100,6 +101,16 @@ func (p *payload) data(i int) []xio.Segment {
 func (p *payload) release() {
 	if p.buffer != nil {
 		p.buffer.Release()
+	}
+	if p.slots != nil {
+		p.slots.Release()
+	}
+}
+
+// makePlain hides the buffer from the library, which must then treat the bytes as any other slice.
+func (p *payload) makePlain() {
+	for i := range p.windows {
+		p.windows[i].Buffer = nil
 	}
 }
 

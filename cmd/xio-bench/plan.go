@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,6 +69,7 @@ type plan struct {
 	Verify    bool   `json:"verify"`
 	// Bidirectional has the server make the same operations toward the client.
 	Bidirectional bool `json:"bidirectional,omitempty"`
+	habits
 }
 
 func (p plan) validate(sizeLimit byteSize) error {
@@ -85,7 +87,7 @@ func (p plan) validate(sizeLimit byteSize) error {
 	case max(p.Size, p.ReplySize) > int64(sizeLimit):
 		return fmt.Errorf("a size of %v is over the limit of %v", byteSize(max(p.Size, p.ReplySize)), sizeLimit)
 	}
-	return p.mode.validate()
+	return cmp.Or(p.mode.validate(), p.validateHabits())
 }
 
 // lanes is the number of ordered sequences of operations in a session: completions form
@@ -123,6 +125,8 @@ type response struct {
 	Error string `json:"error,omitempty"`
 	// Wait says why the server is not yet in the mode that was asked for.
 	Wait string `json:"wait,omitempty"`
+	// Habits, in answer to a plan, says that the server has read that part of it.
+	Habits bool `json:"habits,omitempty"`
 	// Handle, in answer to a plan, names the memory to read or write.
 	Handle  []byte       `json:"handle,omitempty"`
 	Reverse *reversePass `json:"reverse,omitempty"`

@@ -1,27 +1,21 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
-	"math"
+	"mime"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
-	"gonum.org/v1/plot/plotutil"
-	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
-	"gonum.org/v1/plot/vg/vgsvg"
 )
 
 type plotCommand struct {
 	Files  []string `arg:"" name:"file" help:"The output of --json, best from a sweep."`
-	Output string   `short:"o" placeholder:"FILE.svg" help:"Where to write the picture (stdout)."`
+	Output string   `short:"o" placeholder:"FILE" help:"Where to write the picture, in the format that the name ends with: svg, png, pdf, jpg, tiff or eps (SVG on stdout)."`
 }
 
 // A curve is the results that differ only along the horizontal axis.
@@ -40,6 +34,15 @@ type axis struct {
 
 func exactly(v float64) (_, low, high float64) { return v, v, v }
 
+func rateOf(r *result) (v, low, high float64) {
+	if s := r.Spread; s != nil && s.OpsPerSec[0] > 0 {
+		return r.OpsPerSec, s.OpsPerSec[0], s.OpsPerSec[1]
+	}
+	return exactly(r.OpsPerSec)
+}
+
+func timeLabel(v float64) string { return formatTime(time.Duration(v)) }
+
 var (
 	// A logarithmic axis has no zero, so empty messages stand at one half.
 	sizeAxis = axis{"request size",
@@ -48,133 +51,110 @@ var (
 	depthAxis = axis{"depth",
 		func(r *result) (_, _, _ float64) { return exactly(max(float64(r.Plan.Depth), 1)) },
 		func(v float64) string { return fmt.Sprint(v) }}
-	rateAxis = axis{"operations a second",
+	rateAxis      = axis{"operations a second", rateOf, formatRate}
+	bandwidthAxis = axis{"bytes a second",
 		func(r *result) (_, _, _ float64) {
-			if s := r.Spread; s != nil && s.OpsPerSec[0] > 0 {
-				return r.OpsPerSec, s.OpsPerSec[0], s.OpsPerSec[1]
-			}
-			return exactly(r.OpsPerSec)
-		}, formatRate}
-	latencyAxis = axis{"median round trip",
+			v, low, high := rateOf(r)
+			size := float64(r.Plan.Size)
+			return v * size, low * size, high * size
+		}, func(v float64) string { return scaled(v, " B/s", " kB/s", " MB/s", " GB/s") }}
+	medianAxis = axis{"median round trip",
 		func(r *result) (_, _, _ float64) {
 			if s := r.Spread; s != nil && s.P50[0] > 0 {
 				return float64(r.Latency.P50), float64(s.P50[0]), float64(s.P50[1])
 			}
 			return exactly(float64(r.Latency.P50))
-		}, func(v float64) string { return formatTime(time.Duration(v)) }}
+		}, timeLabel}
+	tailAxis = axis{"p99 round trip", func(r *result) (_, _, _ float64) { return exactly(float64(r.Latency.P99)) }, timeLabel}
 )
 
 func (c *plotCommand) Run(con console) error {
+	format, err := pictureFormat(c.Output)
+	if err != nil {
+		return err
+	}
 	files := make([][]*result, len(c.Files))
 	for i, path := range c.Files {
-		var err error
 		if files[i], err = loadResults(path); err != nil {
 			return err
 		}
 	}
+	all := slices.Concat(files...)
 	// Size runs across, unless only the depth varies.
 	x, other := depthAxis, sizeAxis
-	if slices.ContainsFunc(slices.Concat(files...), func(r *result) bool { return r.Plan.Size != files[0][0].Plan.Size }) {
+	if varies(all, func(r *result) any { return r.Plan.Size }) {
 		x, other = sizeAxis, depthAxis
 	}
-	var curves []curve
+	picture, err := render(c.curves(files, other), x, origins(all), format)
+	if err != nil {
+		return err
+	}
+	if c.Output != "" && c.Output != "-" {
+		return os.WriteFile(c.Output, picture, 0o666)
+	}
+	_, err = con.out.Write(picture)
+	return err
+}
+
+// pictureFormat is SVG for a name that promises no other kind of picture.
+func pictureFormat(path string) (string, error) {
+	extension := strings.ToLower(filepath.Ext(path))
+	switch format := strings.TrimPrefix(extension, "."); {
+	case slices.Contains(draw.Formats(), format):
+		return format, nil
+	case strings.HasPrefix(mime.TypeByExtension(extension), "image/"):
+		return "", usagef("cannot write %s: the formats are %s", extension, strings.Join(draw.Formats(), ", "))
+	}
+	return "svg", nil
+}
+
+func varies(results []*result, property func(*result) any) bool {
+	return slices.ContainsFunc(results, func(r *result) bool { return property(r) != property(results[0]) })
+}
+
+func (c *plotCommand) curves(files [][]*result, other axis) (curves []curve) {
+	manners := varies(slices.Concat(files...), mannerOf)
 	for i, results := range files {
+		first := len(curves)
 		for _, r := range results {
-			v, _, _ := other.value(r)
-			name := fmt.Sprintf("%s, %s %s", r.Transport, other.title, other.label(v))
-			if len(files) > 1 {
-				name = strings.TrimSuffix(filepath.Base(c.Files[i]), ".json") + ": " + name
+			name := r.Transport
+			if manners {
+				name += " " + r.Plan.manner()
 			}
-			at := slices.IndexFunc(curves, func(c curve) bool { return c.name == name })
-			if at < 0 {
+			v, _, _ := other.value(r)
+			if name += ", " + other.title + " " + other.label(v); len(files) > 1 && c.label(i) != r.Transport {
+				name = printable(c.label(i)) + ": " + name
+			}
+			at := first + slices.IndexFunc(curves[first:], func(c curve) bool { return c.name == name })
+			if at < first {
 				at, curves = len(curves), append(curves, curve{name: name})
 			}
 			curves[at].results = append(curves[at].results, r)
 		}
 	}
-	svg, err := render(curves, x)
-	if err != nil {
-		return err
-	}
-	if c.Output != "" {
-		return os.WriteFile(c.Output, svg, 0o666)
-	}
-	_, err = con.out.Write(svg)
-	return err
+	return curves
 }
 
-// render draws rate above latency.
-func render(curves []curve, x axis) ([]byte, error) {
-	rate, err := panel(curves, x, rateAxis)
-	if err != nil {
-		return nil, err
+// label is a file's own name, or its whole path if another has that name too.
+func (c *plotCommand) label(i int) string {
+	name := filepath.Base(c.Files[i])
+	if slices.ContainsFunc(c.Files, func(other string) bool { return other != c.Files[i] && filepath.Base(other) == name }) {
+		name = c.Files[i]
 	}
-	latency, err := panel(curves, x, latencyAxis)
-	if err != nil {
-		return nil, err
-	}
-	const width, height, legendWidth, pad = 760, 560, 210, 10
-	picture := vgsvg.New(width, height)
-	whole := draw.New(picture)
-	whole.FillPolygon(rate.BackgroundColor, []vg.Point{{}, {X: width}, {X: width, Y: height}, {Y: height}})
-	legend := rate.Legend
-	legend.Top, legend.Left, legend.Padding = true, true, 5
-	legend.Draw(draw.Crop(whole, width-legendWidth, 0, 0, -2*pad))
-	rate.Legend, latency.Legend = plot.NewLegend(), plot.NewLegend()
-
-	tiles := draw.Tiles{Rows: 2, Cols: 1, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: legendWidth + pad, PadY: 2 * pad}
-	canvases := plot.Align([][]*plot.Plot{{rate}, {latency}}, tiles, whole)
-	rate.Draw(canvases[0][0])
-	latency.Draw(canvases[1][0])
-	var svg bytes.Buffer
-	_, err = picture.WriteTo(&svg)
-	return svg.Bytes(), err
+	return strings.TrimSuffix(name, ".json")
 }
 
-func panel(curves []curve, x, y axis) (*plot.Plot, error) {
-	p := plot.New()
-	p.Add(plotter.NewGrid())
-	for i, c := range curves {
-		var points struct {
-			plotter.XYs
-			plotter.YErrors
+// origins says where the results were measured, once for each place.
+func origins(results []*result) (lines []string) {
+	for _, r := range results {
+		h := r.Host
+		line := fmt.Sprintf("Measured on %s: %s %s, %d CPUs, %s, goxio %s", cmp.Or(h.Name, "a host with no name"), h.System, h.Kernel, h.CPUs, h.Go, h.Library)
+		if h == (host{}) {
+			line = "Measured on a host that the results do not name"
 		}
-		for _, r := range slices.SortedFunc(slices.Values(c.results), func(a, b *result) int {
-			return cmp.Or(cmp.Compare(a.Plan.Size, b.Plan.Size), cmp.Compare(a.Plan.Depth, b.Plan.Depth))
-		}) {
-			at, _, _ := x.value(r)
-			v, low, high := y.value(r)
-			points.XYs = append(points.XYs, plotter.XY{X: at, Y: v})
-			points.YErrors = append(points.YErrors, struct{ Low, High float64 }{max(v-low, 0), max(high-v, 0)})
+		if line = printable(line); !slices.Contains(lines, line) {
+			lines = append(lines, line)
 		}
-		line, marks, err := plotter.NewLinePoints(points)
-		if err != nil {
-			return nil, err
-		}
-		bars, err := plotter.NewYErrorBars(points)
-		if err != nil {
-			return nil, err
-		}
-		color := plotutil.DarkColors[i%len(plotutil.DarkColors)]
-		line.Color, marks.Color, bars.Color, marks.Shape = color, color, color, plotutil.Shape(i)
-		p.Add(line, marks, bars)
-		p.Legend.Add(c.name, line, marks)
 	}
-	logarithmic(&p.X, x, 2)
-	logarithmic(&p.Y, y, 10)
-	return p, nil
-}
-
-// logarithmic widens a to whole powers of base, and labels at most ten of them.
-func logarithmic(a *plot.Axis, labels axis, base float64) {
-	exponent := func(v float64) float64 { return math.Log2(v) / math.Log2(base) }
-	low := math.Floor(exponent(a.Min))
-	high := max(math.Ceil(exponent(a.Max)), low+1)
-	var ticks plot.ConstantTicks
-	for e := low; e <= high; e += math.Ceil((high - low + 1) / 10) {
-		v := math.Pow(base, e)
-		ticks = append(ticks, plot.Tick{Value: v, Label: labels.label(v)})
-	}
-	a.Min, a.Max, a.Scale, a.Tick.Marker = math.Pow(base, low), math.Pow(base, high), plot.LogScale{}, ticks
-	a.Label.Text = labels.title
+	return lines
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -33,6 +32,12 @@ func (p plan) localMemory(filled bool, get func(int) (*mempool.Buffer, error)) (
 	memory, err := newPayload(size, p.Verify && !filled, get)
 	if err != nil {
 		return memory, fmt.Errorf("no memory for %v of payload: %w", byteSize(size), err)
+	}
+	if p.Plain && size > 0 {
+		if memory.slots, err = get(int(size * p.Depth)); err != nil {
+			memory.release()
+			return payload{}, fmt.Errorf("no memory for %d plain slices of %v: %w", p.Depth, byteSize(size), err)
+		}
 	}
 	if filled {
 		clear(memory.buffer.Bytes()) // The pattern would pass for a first transfer.
@@ -81,7 +86,7 @@ func (s *slot) checkRead() {
 }
 
 func (c xioChannel) remoteStarter(s *slot) func() error {
-	ctx, done := context.Background(), s.complete
+	done := s.complete
 	if s.lane.Op == opRead {
 		done = func(err error) {
 			if err == nil {
@@ -89,7 +94,7 @@ func (c xioChannel) remoteStarter(s *slot) func() error {
 			}
 			s.complete(err)
 		}
-		return func() error { return c.session.StartRead(ctx, s.transfers(), done) }
+		return func() error { return c.session.StartRead(s.ctx, s.transfers(), done) }
 	}
 	if s.lane.Verify {
 		call := c.starter(s, opCall)
@@ -102,18 +107,18 @@ func (c xioChannel) remoteStarter(s *slot) func() error {
 			}
 		}
 	}
-	return func() error { return c.session.StartWrite(ctx, s.transfers(), done) }
+	return func() error { return c.session.StartWrite(s.ctx, s.transfers(), done) }
 }
 
 func (c xioChannel) performRemote(s *slot) error {
 	if s.lane.Op == opRead {
-		err := c.session.Read(context.Background(), s.transfers()...)
+		err := c.session.Read(s.ctx, s.transfers()...)
 		if err == nil {
 			s.checkRead()
 		}
 		return err
 	}
-	if err := c.session.Write(context.Background(), s.transfers()...); err != nil || !s.lane.Verify {
+	if err := c.session.Write(s.ctx, s.transfers()...); err != nil || !s.lane.Verify {
 		return err
 	}
 	return c.perform(s, opCall)

@@ -87,6 +87,7 @@ func (r *responder) control(body []byte, reply func([]byte)) {
 // slowControl carries out the requests that may wait, for memory or for lanes.
 func (r *responder) slowControl(req request) (resp response, err error) {
 	if req.Plan != nil {
+		resp.Habits = true
 		resp.Handle, err = r.accept(*req.Plan, req.Touch)
 	} else if j := r.job.Load(); j != nil {
 		resp.Reverse, err = j.reverse.command(req.Reverse)

@@ -12,6 +12,8 @@ import (
 
 	"github.com/HdrHistogram/hdrhistogram-go"
 	"golang.org/x/sys/unix"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // resultVersion numbers the JSON output. Keys may be added within a version.
@@ -179,6 +181,7 @@ func parseResults(text []byte) ([]*result, error) {
 	var results []*result
 	for i := range file.Runs {
 		if r := &file.Runs[i]; r.Ops > 0 && r.OpsPerSec > 0 && r.Latency.P50 > 0 && r.Latency.P99 > 0 {
+			r.Transport, r.Plan.Style = printable(r.Transport), printable(r.Plan.Style)
 			results = append(results, r)
 		}
 	}
@@ -192,6 +195,9 @@ func loadResults(path string) ([]*result, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
+	}
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	results, err := parseResults(text)
 	if err != nil {

@@ -23,24 +23,29 @@ type runCommand struct {
 	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2)."`
 	Op          string   `enum:"call,send,read,write" default:"call" placeholder:"call|send|read|write" help:"The operation (${default})."`
 	Style       *string  `enum:"async,blocking" placeholder:"async|blocking" help:"Completions with an inline handler, or one goroutine per slot with a default handler (async)."`
-	Size        sweep    `default:"64" placeholder:"SIZES" help:"Request size, such as 64, 4KiB or 1M; 64,4K and 64..1M sweep (${default})."`
+	Size        sweep    `default:"64" placeholder:"SIZES" help:"Request size, such as 64, 4KiB or 1.5M; 64,4K and 64..1M sweep (${default})."`
 	ReplySize   byteSize `default:"64" placeholder:"SIZE" help:"Reply size (${default})."`
 	Depth       sweep    `default:"1" placeholder:"DEPTHS" help:"Operations in flight per session; 1,64 and 1..64 sweep (${default})."`
-	Connections int      `default:"1" placeholder:"N" help:"Sessions, each on a link of its own (${default})."`
+	Connections count    `default:"1" placeholder:"N" help:"Sessions, each on a link of its own (${default})."`
 
 	Bidirectional bool `help:"Have the server make the same calls or sends toward the client, on the same sessions."`
 
 	Duration *time.Duration `xor:"length" placeholder:"DURATION" help:"How long to measure (3s)."`
-	Count    *uint64        `xor:"length" placeholder:"N" help:"How many operations to measure, over all sessions."`
+	Count    *count         `xor:"length" placeholder:"N" help:"How many operations to measure over all sessions, such as 500 or 10k."`
 	Warmup   *time.Duration `placeholder:"DURATION" help:"How long to run unmeasured first (150ms; none with --count)."`
-	Repeat   int            `default:"1" placeholder:"N" help:"Measure N times; report the median and the spread."`
-	Rate     float64        `placeholder:"N" help:"Start N operations a second, and count latency from when each was due. Blocking style."`
+	Repeat   count          `default:"1" placeholder:"N" help:"Measure N times; report the median and the spread."`
+	Rate     rate           `placeholder:"N" help:"Start N operations a second, and count latency from when each was due. Blocking style."`
 
 	Poll      *time.Duration `placeholder:"DURATION" help:"The spin limit on both ends, 0 for none (the library's default)."`
 	NoCRC     bool           `name:"no-crc" help:"Skip checksums."`
 	NoUpgrade bool           `help:"Use only the dialled addresses."`
 	ZeroCopy  bool           `help:"Send buffers taken from the session, unchanged."`
 	Verify    bool           `help:"Check every payload byte and sequence number, on both ends."`
+
+	Timeout time.Duration `placeholder:"DURATION" help:"Give each operation a context of its own, with this timeout."`
+	Plain   bool          `help:"Send plain slices, which are rewritten between operations."`
+	Work    time.Duration `placeholder:"DURATION" help:"Have the handler wait this long. Blocking style."`
+	Compute bool          `help:"Have the handler compute for the time of --work, in place of waiting."`
 
 	credentials
 	format
@@ -65,6 +70,9 @@ func (c *runCommand) mode() (mode, error) {
 		if m.Style = valueOr(c.Style, styleBlocking); m.Style != styleBlocking {
 			return m, errors.New("--rate needs --style blocking")
 		}
+	}
+	if c.Work > 0 {
+		m.Style = valueOr(c.Style, styleBlocking)
 	}
 	if m.Poll < 0 {
 		return m, errors.New("--poll must not be negative")
@@ -94,20 +102,21 @@ func (c *runCommand) workloads() ([]workload, error) {
 	for _, size := range c.Size {
 		for _, depth := range c.Depth {
 			p := plan{mode: m, Op: c.Op, Size: size, ReplySize: int64(c.ReplySize), Depth: depth, ZeroCopy: c.ZeroCopy, Verify: c.Verify, Bidirectional: c.Bidirectional}
+			p.habits = habits{Timeout: c.Timeout, Plain: c.Plain, Work: c.Work, Compute: c.Compute}
 			if p.Op != opCall {
 				p.ReplySize = 0
 			}
 			if err := p.validate(maxSize); err != nil {
 				return nil, err
 			}
-			points = append(points, workload{p, c.Connections, c.Rate})
+			points = append(points, workload{p, c.Connections.int(), float64(c.Rate)})
 		}
 	}
 	return points, nil
 }
 
 func (c *runCommand) span() (span, error) {
-	s := span{count: valueOr(c.Count, 0), duration: valueOr(c.Duration, defaultDuration), warmup: valueOr(c.Warmup, defaultWarmup)}
+	s := span{count: uint64(valueOr(c.Count, 0)), duration: valueOr(c.Duration, defaultDuration), warmup: valueOr(c.Warmup, defaultWarmup)}
 	if c.Count != nil {
 		s.warmup = valueOr(c.Warmup, 0)
 	}
@@ -123,7 +132,7 @@ func (c *runCommand) Run(ctx context.Context, con console) error {
 	if err := errors.Join(err, spanErr); err != nil {
 		return usageError{err}
 	}
-	e := experiment{route: route{uris: c.Targets, noUpgrade: c.NoUpgrade}, points: points, span: length, repeat: c.Repeat, credentials: c.credentials, diagnostics: c.diagnostics}
+	e := experiment{route: route{uris: c.Targets, noUpgrade: c.NoUpgrade}, points: points, span: length, repeat: c.Repeat.int(), credentials: c.credentials, diagnostics: c.diagnostics}
 	out := &printer{format: c.format, out: con.out, several: len(points) > 1}
 	err = c.profiled(func() error { return e.run(ctx, con, out.add) })
 	return errors.Join(err, out.finish())

@@ -37,7 +37,7 @@ type serveCommand struct {
 type limits struct {
 	MaxMemory      byteSize `default:"4GiB" placeholder:"SIZE" help:"The size of the pool that holds all payloads (${default})."`
 	MaxSize        byteSize `default:"1GiB" placeholder:"SIZE" help:"The largest request or reply (${default})."`
-	MaxConnections int      `default:"1024" placeholder:"N" help:"The most sessions that run a plan at once (${default})."`
+	MaxConnections count    `default:"1024" placeholder:"N" help:"The most sessions that run a plan at once (${default})."`
 }
 
 func (c *serveCommand) Run(ctx context.Context, con console) error {
@@ -217,7 +217,7 @@ func (s *server) admit(p plan) error {
 	switch {
 	case s.restarting || p.mode != s.mode:
 		return errors.New("another client has changed the server's settings")
-	case s.jobs+p.weight() > s.limits.MaxConnections:
+	case s.jobs+p.weight() > s.limits.MaxConnections.int():
 		return fmt.Errorf("the limit of %d connections is reached", s.limits.MaxConnections)
 	}
 	s.jobs += p.weight()

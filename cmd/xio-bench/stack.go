@@ -81,6 +81,9 @@ func ask(ctx context.Context, ch channel, req request) (resp response, err error
 	if resp.Error != "" {
 		return resp, fmt.Errorf("%w: %s", errRefused, resp.Error)
 	}
+	if req.Plan != nil && req.Plan.serverHabits() && !resp.Habits {
+		return resp, errors.New("the server's xio-bench is too old for --plain, --work, or --timeout in both directions")
+	}
 	return resp, nil
 }
 

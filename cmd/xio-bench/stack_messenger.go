@@ -80,7 +80,7 @@ func (c messengerChannel) buffer(ctx context.Context, n int) (*mempool.Buffer, e
 }
 
 func (c messengerChannel) starter(s *slot, op string) func() error {
-	ctx, kind, callbacks := context.Background(), typeCall, messenger.Op{NoWait: true}
+	kind, callbacks := typeCall, messenger.Op{NoWait: true}
 	if op == opSend {
 		kind, callbacks.OnReceipt = typeSend, s.complete
 	} else {
@@ -92,12 +92,12 @@ func (c messengerChannel) starter(s *slot, op string) func() error {
 		}
 	}
 	return func() error {
-		return c.conn.Start(ctx, messenger.Message{Type: kind, Front: s.message.Header, Data: s.message.Data}, callbacks)
+		return c.conn.Start(s.ctx, messenger.Message{Type: kind, Front: s.message.Header, Data: s.message.Data}, callbacks)
 	}
 }
 
 func (c messengerChannel) perform(s *slot, op string) error {
-	ctx, message := context.Background(), messenger.Message{Type: typeCall, Front: s.message.Header, Data: s.message.Data}
+	ctx, message := s.ctx, messenger.Message{Type: typeCall, Front: s.message.Header, Data: s.message.Data}
 	if op == opSend {
 		message.Type = typeSend
 		if err := c.conn.Send(ctx, message); err != nil {
@@ -194,9 +194,11 @@ func (d *dispatcher) dispatch(in *messenger.Received) {
 }
 
 func answerMessage(r *responder, in *messenger.Received) {
-	if data := r.job.Load().handle(in.Front, in.Data); in.Type == typeCall {
-		_ = in.Reply(messenger.Message{Type: typeReply, Front: in.Front, Data: data})
+	reply := r.job.Load().handle(in.Front, in.Data)
+	if in.Type == typeCall {
+		_ = in.Reply(messenger.Message{Type: typeReply, Front: in.Front, Data: reply.data})
 	}
+	reply.end()
 }
 
 func (d *dispatcher) adopt(conn *messenger.Conn) *responder {

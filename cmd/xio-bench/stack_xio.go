@@ -48,7 +48,7 @@ func (c xioChannel) starter(s *slot, op string) func() error {
 	if op == opRead || op == opWrite {
 		return c.remoteStarter(s)
 	}
-	ctx, callbacks := context.Background(), xio.Op{NoWait: true}
+	callbacks := xio.Op{NoWait: true}
 	if op == opSend {
 		callbacks.OnReceipt = s.complete
 	} else {
@@ -59,14 +59,14 @@ func (c xioChannel) starter(s *slot, op string) func() error {
 			s.complete(err)
 		}
 	}
-	return func() error { return c.session.Start(ctx, s.message, callbacks) }
+	return func() error { return c.session.Start(s.ctx, s.message, callbacks) }
 }
 
 func (c xioChannel) perform(s *slot, op string) error {
 	if op == opRead || op == opWrite {
 		return c.performRemote(s)
 	}
-	ctx := context.Background()
+	ctx := s.ctx
 	if op == opSend {
 		if err := c.session.Send(ctx, s.message); err != nil {
 			return err
@@ -138,7 +138,9 @@ func xioHandler(r *responder) xio.Handler {
 }
 
 func answerRequest(r *responder, request *xio.Request) {
-	if data := r.job.Load().handle(request.Header, request.Data); request.IsCall() {
-		_ = request.Reply(xio.Message{Header: request.Header, Data: data})
+	reply := r.job.Load().handle(request.Header, request.Data)
+	if request.IsCall() {
+		_ = request.Reply(xio.Message{Header: request.Header, Data: reply.data})
 	}
+	reply.end()
 }

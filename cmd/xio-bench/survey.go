@@ -7,12 +7,16 @@ import (
 	"time"
 )
 
+const surveyLegend = `
+async:    completions, an inline handler, one pool buffer and no timeout
+everyday: the messenger's Call from goroutines, with a timeout each, plain slices and an ordinary handler`
+
 type surveyCommand struct {
 	Duration time.Duration `default:"400ms" placeholder:"DURATION" help:"The length of each measurement (${default})."`
 	format
 }
 
-// Run measures latency, message rate and bandwidth on each transport.
+// Run measures latency, message rate and bandwidth on each transport, of the asynchronous call and of the everyday one.
 func (c *surveyCommand) Run(ctx context.Context, con console) (err error) {
 	if c.Duration <= 0 {
 		return usagef("--duration must be positive")
@@ -20,16 +24,7 @@ func (c *surveyCommand) Run(ctx context.Context, con console) (err error) {
 	out := &printer{format: c.format, out: con.out, several: true}
 	var skipped []error
 	for _, transport := range transports {
-		m := defaultMode
-		if transport == "v2" {
-			m.API = apiMessenger
-		}
-		e := experiment{route: route{uris: []string{transport}}, span: span{duration: c.Duration, warmup: min(c.Duration, defaultWarmup)}, repeat: 1}
-		for _, p := range []plan{{Size: 64, Depth: 1}, {Size: 64, Depth: 64}, {Size: 1 << 20, Depth: 8}} {
-			p.mode, p.Op, p.ReplySize = m, opCall, 64
-			e.points = append(e.points, workload{plan: p, Connections: 1})
-		}
-		if runErr := e.run(ctx, con, out.add); errors.Is(runErr, errNoServer) && transport != "tcp" {
+		if runErr := c.measure(ctx, con, transport, out); errors.Is(runErr, errNoServer) && transport != "tcp" {
 			skipped = append(skipped, runErr)
 		} else {
 			err = errors.Join(err, runErr)
@@ -39,8 +34,29 @@ func (c *surveyCommand) Run(ctx context.Context, con console) (err error) {
 		}
 	}
 	err = errors.Join(err, out.finish())
+	if !c.JSON && !c.CSV && len(out.results) > 0 {
+		fmt.Fprintln(con.out, surveyLegend)
+	}
 	for _, reason := range skipped {
 		fmt.Fprintln(con.err, "skipped:", reason)
 	}
 	return err
+}
+
+func (c *surveyCommand) measure(ctx context.Context, con console, transport string, out *printer) error {
+	async := plan{mode: defaultMode, Op: opCall, ReplySize: 64}
+	if transport == "v2" {
+		async.API = apiMessenger
+	}
+	for _, p := range []plan{async, everydayCall(async)} {
+		e := experiment{route: route{uris: []string{transport}}, span: span{duration: c.Duration, warmup: min(c.Duration, defaultWarmup)}, repeat: 1}
+		for _, point := range [][2]int64{{64, 1}, {64, 64}, {1 << 20, 8}} {
+			p.Size, p.Depth = point[0], point[1]
+			e.points = append(e.points, workload{plan: p, Connections: 1})
+		}
+		if err := e.run(ctx, con, out.add); err != nil || ctx.Err() != nil {
+			return err
+		}
+	}
+	return nil
 }
