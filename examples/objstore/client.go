@@ -38,12 +38,12 @@ func (c *client) ask(ctx context.Context, id int, msg messenger.Message) (*messe
 
 // put returns once every daemon has synced the object.
 func (c *client) put(ctx context.Context, name string, data []byte) error {
-	msg := request{name: name}.message(typePut, mempool.Segment{Bytes: data})
+	msg := c.cluster.message(typePut, request{name: name}, mempool.Segment{Bytes: data})
 	return released(c.ask(ctx, c.cluster.primary(name), msg))
 }
 
 func (c *client) get(ctx context.Context, from int, name string, w io.Writer) error {
-	result, err := c.ask(ctx, from, request{name: name}.message(typeGet))
+	result, err := c.ask(ctx, from, c.cluster.message(typeGet, request{name: name}))
 	if err != nil {
 		return err
 	}

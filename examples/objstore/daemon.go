@@ -13,6 +13,7 @@ import (
 
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/observe/admin"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -37,6 +38,7 @@ type daemon struct {
 	public    *messenger.Messenger
 	peers     caller
 	heartbeat caller
+	admin     *admin.Server
 
 	stopBeating  context.CancelFunc
 	beating      sync.WaitGroup
@@ -49,15 +51,25 @@ func startDaemon(ctx context.Context, cluster *cluster, id int, t tuning) (_ *da
 	if err := cluster.check(id); err != nil {
 		return nil, err
 	}
+	if cluster.ID == "" {
+		return nil, fmt.Errorf("the store needs an id, and %s cannot be written", cluster.dir)
+	}
 	d := &daemon{id: id, cluster: cluster}
-	if d.store, err = openStore(filepath.Join(cluster.dir, fmt.Sprintf("osd.%d", id))); err != nil {
+	if d.store, err = openStore(cluster.daemonDir(id)); err != nil {
 		return nil, err
 	}
-	if d.endpoint, err = xio.New(t.endpoint); err != nil {
+	if err = claim(cluster.daemonDir(id), cluster.ID, id); err == nil {
+		d.endpoint, err = xio.New(t.endpoint)
+	}
+	if err != nil {
 		return nil, errors.Join(err, d.store.close())
 	}
 	if err := d.listen(ctx, t); err != nil {
 		return nil, errors.Join(err, d.close())
+	}
+	// A store that is too deep for a socket's path still works.
+	if d.admin, err = admin.Listen(d.adminPath(), admin.Config{Messengers: []*messenger.Messenger{d.public, d.peers.Messenger, d.heartbeat.Messenger}}); err != nil {
+		slog.Warn("no admin socket", "osd", id, "error", err)
 	}
 	ctx, d.stopBeating = context.WithCancel(ctx)
 	for peer := range cluster.Members {
@@ -68,12 +80,14 @@ func startDaemon(ctx context.Context, cluster *cluster, id int, t tuning) (_ *da
 	return d, nil
 }
 
+func (d *daemon) adminPath() string { return filepath.Join(d.cluster.daemonDir(d.id), "admin") }
+
 // listen opens the public network last, since serving a client needs the others.
 func (d *daemon) listen(ctx context.Context, t tuning) (err error) {
 	me := d.cluster.Members[d.id]
 	d.heartbeat.Messenger, err = d.open(ctx, me.Heartbeat, messenger.LossyClient(), messenger.Config{
 		OwnLinks:   true,
-		Dispatcher: messenger.Dispatcher{Fast: func(in *messenger.Received) bool { answer(in, nil); return true }},
+		Dispatcher: messenger.Dispatcher{Fast: d.serveHeartbeat},
 	})
 	if err != nil {
 		return err
@@ -119,6 +133,9 @@ func shutdown(ctx context.Context, daemons ...*daemon) (err error) {
 }
 
 func (d *daemon) close() (err error) {
+	if d.admin != nil {
+		err = d.admin.Close()
+	}
 	for _, m := range []*messenger.Messenger{d.public, d.peers.Messenger, d.heartbeat.Messenger} {
 		if m != nil {
 			err = errors.Join(err, m.Close())
@@ -127,8 +144,14 @@ func (d *daemon) close() (err error) {
 	return errors.Join(err, d.endpoint.Close(), d.store.close())
 }
 
+func (d *daemon) serveHeartbeat(in *messenger.Received) bool {
+	_, err := d.cluster.decode(in.Front)
+	answer(in, err)
+	return true
+}
+
 func (d *daemon) serveClient(in *messenger.Received) {
-	r, err := decodeRequest(in.Front)
+	r, err := d.cluster.decode(in.Front)
 	switch {
 	case err != nil:
 		answer(in, err)
@@ -144,7 +167,7 @@ func (d *daemon) serveClient(in *messenger.Received) {
 }
 
 func (d *daemon) servePeer(in *messenger.Received) {
-	r, err := decodeRequest(in.Front)
+	r, err := d.cluster.decode(in.Front)
 	switch {
 	case err != nil:
 		answer(in, err)
@@ -158,7 +181,7 @@ func (d *daemon) servePeer(in *messenger.Received) {
 // put holds the client's message, and so its place in the throttle, until all have synced.
 func (d *daemon) put(in *messenger.Received, r request) error {
 	r.revision = d.nextRevision()
-	ctx, forward := in.Context(), r.message(typeReplicate, in.Data...)
+	ctx, forward := in.Context(), d.cluster.message(typeReplicate, r, in.Data...)
 	errs := make([]error, len(d.cluster.Members))
 	var replicas sync.WaitGroup
 	for id, member := range d.cluster.Members {
@@ -203,9 +226,11 @@ func (d *daemon) get(in *messenger.Received, r request) {
 // watch sends heartbeats to one peer, and says when it falls silent and when it is back.
 func (d *daemon) watch(ctx context.Context, id int) {
 	peer, silent := osd(id, d.cluster.Members[id].Heartbeat), false
+	ping := d.cluster.message(typeHeartbeat, request{})
+	ping.Priority = messenger.PriorityHigh
 	for tick := time.Tick(heartbeatEvery); ; {
 		beat, cancel := context.WithTimeout(ctx, heartbeatGrace)
-		err := released(d.heartbeat.call(beat, peer, messenger.Message{Type: typeHeartbeat, Priority: messenger.PriorityHigh}))
+		err := released(d.heartbeat.call(beat, peer, ping))
 		cancel()
 		switch {
 		case ctx.Err() != nil:

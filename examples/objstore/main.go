@@ -4,10 +4,15 @@
 //	objstore put /tmp/store greeting FILE
 //	objstore get /tmp/store greeting
 //	objstore bench /tmp/store
+//	xioctl status /tmp/store/osd.0/admin    # each daemon has an admin socket
 //
 // An object's name picks its primary, which writes it, forwards it to the other daemons and
 // answers when all have synced. There is no recovery: while a daemon is away, puts wait for
 // it. There is no authentication either, so keep it on loopback or a trusted network.
+//
+// A store has an id in its cluster.json, and a daemon refuses requests for any other, so a store
+// that has come to use the same ports is never taken for this one. A store that was made without
+// an id gets one when it is first used, and goes on working with older programs.
 package main
 
 import (
@@ -99,7 +104,11 @@ func serve(ctx context.Context, out io.Writer, cluster *cluster, t tuning, ids .
 			return fmt.Errorf("osd.%d: %w", id, err)
 		}
 		daemons = append(daemons, d)
-		fmt.Fprintf(out, "osd.%d serves on %v\n", id, d.public.Addrs())
+		hint := ""
+		if d.admin != nil {
+			hint = " (xioctl status " + d.adminPath() + ")"
+		}
+		fmt.Fprintf(out, "osd.%d serves on %v%s\n", id, d.public.Addrs(), hint)
 	}
 	<-ctx.Done()
 	return nil

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger"
@@ -22,29 +25,44 @@ const (
 )
 
 const (
-	protocolVersion = 1
+	protocolVersion = 2
 	retryPause      = 50 * time.Millisecond
 )
 
-// A request is the front of a put, a get or a replicate. The object is the message's data.
+// A request is the front of every call. The object, if any, is the message's data.
 type request struct {
 	name     string
 	revision uint64 // given by the primary, so that a late repeat cannot undo a newer put
+	store    string // its id, since version 2
 }
 
-func (r request) message(messageType uint16, data ...mempool.Segment) messenger.Message {
+// message addresses r to this store. A daemon too old to check that must refuse it, unless the store is as old.
+func (c *cluster) message(messageType uint16, r request, data ...mempool.Segment) messenger.Message {
+	oldestReader := uint8(protocolVersion)
+	if c.Format == formatWithoutID {
+		oldestReader = 1
+	}
 	return messenger.Message{Type: messageType, Data: data, Front: denc.Encode(func(e *denc.Encoder) {
-		e.Struct(protocolVersion, 1, func() {
+		e.Struct(protocolVersion, oldestReader, func() {
 			e.Text(r.name)
 			e.U64(r.revision)
+			e.Text(c.ID)
 		})
 	})}
 }
 
-func decodeRequest(front []byte) (r request, err error) {
+// decode returns only requests that are meant for this store.
+func (c *cluster) decode(front []byte) (r request, err error) {
+	if len(front) == 0 { // a heartbeat of version 1
+		return r, c.admit(r)
+	}
 	d := denc.NewDecoder(front)
-	d.Struct(protocolVersion, func(uint8) { r.name, r.revision = d.Text(), d.U64() })
-	return r, d.Err()
+	d.Struct(protocolVersion, func(version uint8) {
+		if r.name, r.revision = d.Text(), d.U64(); version >= 2 {
+			r.store = d.Text()
+		}
+	})
+	return r, cmp.Or(d.Err(), c.admit(r))
 }
 
 // answer replies with the text of err, which is empty for success.
@@ -85,11 +103,22 @@ func (c *caller) try(ctx context.Context, peer messenger.Peer, msg messenger.Mes
 		return nil, err
 	}
 	result, err := conn.Call(ctx, msg)
-	if err == nil && len(result.Front) > 0 {
-		defer result.Release()
-		return nil, fmt.Errorf("%v: %s", peer.Name, result.Front)
+	if err != nil || result.Type == typeResult && len(result.Front) == 0 {
+		return result, err
 	}
-	return result, err
+	defer result.Release()
+	if result.Type != typeResult {
+		return nil, fmt.Errorf("%v: what answers at %v is no objstore", peer.Name, peer.Addrs)
+	}
+	return nil, fmt.Errorf("%v: %s", peer.Name, strings.Map(printable, string(result.Front)))
+}
+
+// printable keeps a peer's words from acting on the user's terminal.
+func printable(r rune) rune {
+	if !unicode.IsPrint(r) {
+		return ' '
+	}
+	return r
 }
 
 // released is for calls whose results hold nothing.

@@ -91,7 +91,11 @@ func (s *store) write(name string, revision uint64, data []byte, crc uint32) err
 	if err := s.publish(draft.Name(), name, revision); err != nil {
 		return err
 	}
-	dir, err := os.Open(s.objects)
+	return syncDir(s.objects)
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
