@@ -48,10 +48,11 @@ api: ## compare the public API with what users were promised
 	scripts/api check
 
 # GOXIO_REQUIRE turns a test that would skip, for want of Ceph or the guest, into a failure.
-test-host: ## the tests that run on this machine, with the race detector
+# The runner does the same for every skip that it does not expect.
+test-host: ## the tests that run on this machine: with the race detector, and without it those that need that
 	@scripts/setup make rdma ceph
 	go mod download
-	for module in $(MODULES); do GOXIO_REQUIRE=1 go -C $$module test -race ./... || exit; done
+	for module in $(MODULES); do GOXIO_REQUIRE=1 go run ./test/runner $$module || exit; done
 
 test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
 	@scripts/setup rdma guest
