@@ -18,23 +18,24 @@ const sampleKey = "AQAAAAAAAAAAABAAAAECAwQFBgcICQoLDA0ODw=="
 
 // asInCeph maps a file to the value of its option keyring, for client.admin in the cluster lab.
 var asInCeph = map[string]string{
-	"[global]\nkeyring = a b  ; c\n":                                        "a b",
-	"[global] # c\n\t keyring=a#b\n":                                        "a",
-	"[global]\n" + `keyring = a\#b\;c\\d\"e` + "\n":                         `a#b;c\d"e`,
-	"[global]\nkeyring = \" a\\\"b \" # c\n":                                `a"b`,
-	"[global]\nkeyring = 'a'\n":                                             "a",
-	"[global]\nkeyring = a\"b\"=[c]\n":                                      `a"b"=[c]`,
-	"[global]\r\nkeyring = a\\\r\n  b\r\n":                                  "a  b",
-	"[global]\rkeyring = a\r":                                               "a",
-	"[global]\n# c \\\nkeyring = a\n":                                       "a",
-	"[global]\nkeyring = a\n[osd]\n[global]\nkeyring = b\n":                 "b",
-	"keyring = a\n":                                                         "a",
-	"[client.admin]\nkeyring=c\n[client]\nkeyring=b\n[global]\nkeyring=a\n": "c",
-	"[client.other]\nkeyring=c\n[client]\nkeyring=b\n[global]\nkeyring=a\n": "b",
-	"[client]\nkeyring=\n[global]\nkeyring=a\n":                             "",
-	"[Client]\nkeyring=c\n[client]\nKeyring=b\n[global]\nkeyring=a\n":       "a",
-	"[global]\nkeyring = $cluster/$name/${id}x/$type/$names/$Name/$\n":      "lab/client.admin/adminx/client/$names/$Name/$",
-	"[global]\nkeyring = $run_dir/$osd_data\nrun  \t dir = /$id\n":          "/admin//var/lib/ceph/osd/lab-admin",
+	"[global]\nkeyring = a b  ; c\n":                                                       "a b",
+	"[global] # c\n\t keyring=a#b\n":                                                       "a",
+	"[global]\n" + `keyring = a\#b\;c\\d\"e` + "\n":                                        `a#b;c\d"e`,
+	"[global]\nkeyring = \" a\\\"b \" # c\n":                                               `a"b`,
+	"[global]\nkeyring = 'a'\n":                                                            "a",
+	"[global]\nkeyring = a\"b\"=[c]\n":                                                     `a"b"=[c]`,
+	"[global]\r\nkeyring = a\\\r\n  b\r\n":                                                 "a  b",
+	"[global]\rkeyring = a\r":                                                              "a",
+	"[global]\n# c \\\nkeyring = a\n":                                                      "a",
+	"[global]\nkeyring = a\n[osd]\n[global]\nkeyring = b\n":                                "b",
+	"keyring = a\n":                                                                        "a",
+	"[client.admin]\nkeyring=c\n[client]\nkeyring=b\n[global]\nkeyring=a\n":                "c",
+	"[client.other]\nkeyring=c\n[client]\nkeyring=b\n[global]\nkeyring=a\n":                "b",
+	"[client]\nkeyring=\n[global]\nkeyring=a\n":                                            "",
+	"[Client]\nkeyring=c\n[client]\nKeyring=b\n[global]\nkeyring=a\n":                      "a",
+	"[global]\nkeyring = $cluster/$name/${id}x/$type/$names/$Name/$\n":                     "lab/client.admin/adminx/client/$names/$Name/$",
+	"[global]\nkeyring=a\n[cl\\ient.\\\nadmin]\nkeyring=b\n[client.admin\\]]\nkeyring=c\n": "b",
+	"[global]\nkeyring = $run_dir/$osd_data\nrun  \t dir = /$id\n":                         "/admin//var/lib/ceph/osd/lab-admin",
 }
 
 // beyondCeph holds files that Ceph refuses or ignores, though they can mean only one thing.
@@ -125,6 +126,7 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 func TestLoadFollowsTheEnvironment(t *testing.T) {
 	t.Setenv("CEPH_CONF", "testdata/absent.conf, testdata/$cluster.conf")
 	t.Setenv("CEPH_KEYRING", "")
+	t.Setenv("CEPH_ARGS", "")
 	load := func(name cephx.Name) (*cephconf.Config, cephx.Key, error) {
 		c, err := cephconf.Load("", name)
 		if err != nil {

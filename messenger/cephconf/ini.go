@@ -8,12 +8,20 @@ import (
 	"unicode/utf8"
 )
 
-// A setting is one "name = value" line, or a default.
+// A setting is one "name = value" line, a flag, or a default.
 type setting struct {
 	section string
 	name    string // With underscores for spaces.
 	value   string
+	where   string // PATH:LINE, or another source.
 	line    int
+}
+
+func (s setting) isSet() bool { return s.where != "" }
+
+// errorf never gets a line's text to quote, since that may be a key.
+func (s setting) errorf(format string, args ...any) error {
+	return fmt.Errorf("%s: %w", s.where, fmt.Errorf(format, args...))
 }
 
 // An iniFile holds settings in the order of the file.
@@ -22,9 +30,8 @@ type iniFile struct {
 	settings []setting
 }
 
-// errorAt never gets a line's text to quote, since that may be a key.
-func (f *iniFile) errorAt(line int, format string, args ...any) error {
-	return fmt.Errorf("%s:%d: %w", f.path, line, fmt.Errorf(format, args...))
+func (f *iniFile) at(line int) setting {
+	return setting{where: fmt.Sprintf("%s:%d", f.path, line), line: line}
 }
 
 const blanks = " \t"
@@ -35,35 +42,37 @@ const blanks = " \t"
 func parseINI(data []byte, path string) (*iniFile, error) {
 	f := &iniFile{path: path}
 	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, f.errorAt(1, "the file is binary or UTF-16: save it as UTF-8")
+		return nil, f.at(1).errorf("the file is binary or UTF-16: save it as UTF-8")
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
 	lines := strings.Split(text, "\n")
 	section := ""
 	for i := 0; i < len(lines); i++ {
 		number, line := i+1, strings.TrimLeft(lines[i], blanks)
+		nextLine := func() string {
+			if i++; i < len(lines) {
+				return lines[i]
+			}
+			return ""
+		}
 		var err error
 		switch {
 		case isEmpty(line):
 		case line[0] == '[':
-			section, err = parseSection(line)
+			section, err = parseSection(line, nextLine)
 		default:
-			s := setting{section: section, line: number}
-			s.name, s.value, err = parseSetting(line, func() string {
-				if i++; i < len(lines) {
-					return lines[i]
-				}
-				return ""
-			})
+			s := f.at(number)
+			s.section = section
+			s.name, s.value, err = parseSetting(line, nextLine)
 			f.settings = append(f.settings, s)
 		}
 		if err != nil {
-			return nil, f.errorAt(number, "%w", err)
+			return nil, f.at(number).errorf("%w", err)
 		}
 	}
 	if len(f.settings) > 0 && f.settings[0].section == "" {
 		if len(f.settings) > 1 || section != "" {
-			return nil, f.errorAt(f.settings[0].line, "a setting comes before the first [section]")
+			return nil, f.settings[0].errorf("a setting comes before the first [section]")
 		}
 		f.settings[0].section = "global" // Ceph takes one setting by itself.
 	}
@@ -76,17 +85,26 @@ func isEmpty(s string) bool {
 	return s == "" || s[0] == '#' || s[0] == ';'
 }
 
-func parseSection(line string) (string, error) {
-	name, rest, closed := strings.Cut(line[1:], "]")
-	switch {
-	case !closed:
-		return "", errors.New("the section's name has no closing ]")
-	case name == "":
-		return "", errors.New("the section has no name")
-	case !isEmpty(rest):
-		return "", errors.New("text follows the section's name")
+// parseSection takes backslashes as parseValue does.
+func parseSection(line string, nextLine func() string) (string, error) {
+	var name []byte
+	for s := line[1:]; s != ""; {
+		switch c := s[0]; {
+		case s == `\`:
+			s = nextLine()
+		case c == '\\':
+			name, s = append(name, s[1]), s[2:]
+		case c != ']':
+			name, s = append(name, c), s[1:]
+		case len(name) == 0:
+			return "", errors.New("the section has no name")
+		case !isEmpty(s[1:]):
+			return "", errors.New("text follows the section's name")
+		default:
+			return string(name), nil
+		}
 	}
-	return name, nil
+	return "", errors.New("the section's name has no closing ]")
 }
 
 // parseSetting calls nextLine when a backslash continues the value.

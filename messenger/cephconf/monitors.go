@@ -1,6 +1,7 @@
 package cephconf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -12,28 +13,49 @@ import (
 
 const portMsgr2, portMsgr1 = "3300", "6789"
 
-// Monitors returns the msgr2 addresses of each monitor in mon_host or, without
-// that, in the mon_addr of each [mon.ID] section. Host names are not looked up.
+// ErrNoMonitors says that no option lists the monitors. They are then in the file that
+// the option monmap names, or else in DNS; package monclient looks in both.
+var ErrNoMonitors = errors.New("no monitor is listed")
+
+// Monitors returns the msgr2 addresses of each monitor in the first of these that is set:
+// mon_host_override, monmap (which gives [ErrNoMonitors]), mon_host, and the mon_addr of
+// each [mon.ID] section. Host names are not looked up.
 // Monitors that offer only msgr1 are left out; it is an error if all do.
 func (c *Config) Monitors() ([]entity.AddrVec, error) {
-	host, err := c.get("mon_host")
-	if err != nil {
+	override, overrideErr := c.safeguard("mon_host_override")
+	monmap, monmapErr := c.safeguard("monmap")
+	host, hostErr := c.get("mon_host")
+	if err := cmp.Or(overrideErr, monmapErr, hostErr); err != nil {
 		return nil, err
 	}
-	lists := []setting{host}
-	if host.value == "" {
+	var lists []setting
+	switch {
+	case override.value != "":
+		lists = []setting{override}
+	case monmap.value != "":
+		return nil, monmap.errorf("%w: monmap names a file that has them", ErrNoMonitors)
+	case host.value != "":
+		lists = []setting{host}
+	default:
 		lists = slices.DeleteFunc(slices.Clone(c.file.settings), func(s setting) bool {
 			return !strings.HasPrefix(s.section, "mon.") || canonical(s.name) != "mon_addr"
 		})
 	}
 	if len(lists) == 0 {
-		return nil, fmt.Errorf("%s: mon_host is not set%s", c.file.path, c.nearMiss("mon_host"))
+		absent := fmt.Sprintf("mon_host is not set%s", c.nearMiss("mon_host"))
+		if _, err := c.safeguard("mon_host"); err != nil { // DNS could lead to another cluster than was meant.
+			return nil, fmt.Errorf("%s: %s", c.file.path, absent)
+		}
+		if _, err := c.safeguard("mon_dns_srv_name"); err != nil {
+			return nil, err
+		}
+		return nil, fmt.Errorf("%s: %w: %s", c.file.path, ErrNoMonitors, absent)
 	}
 	var monitors []entity.AddrVec
 	for _, s := range lists {
 		listed, err := parseMonitors(s.value)
 		if err != nil {
-			return nil, c.file.errorAt(s.line, "%s: %w", s.name, err)
+			return nil, s.errorf("%s: %w", s.name, err)
 		}
 		for _, v := range listed {
 			if v = v.Only(entity.KindV2); len(v) > 0 && !slices.ContainsFunc(monitors, func(m entity.AddrVec) bool { return slices.Equal(m, v) }) {
@@ -42,7 +64,7 @@ func (c *Config) Monitors() ([]entity.AddrVec, error) {
 		}
 	}
 	if len(monitors) == 0 {
-		return nil, c.file.errorAt(lists[0].line, "%s offers only msgr1 (v1: or port %s), which is not supported: "+
+		return nil, lists[0].errorf("%s offers only msgr1 (v1: or port %s), which is not supported: "+
 			"leave the port out, or give the msgr2 port, usually %s", lists[0].name, portMsgr1, portMsgr2)
 	}
 	return monitors, nil
