@@ -230,8 +230,9 @@ func (m *Messenger) mayDialUnproved(peer entity.Type) bool {
 	return m.cfg.AllowUnauthenticated || demand == cephx.Never || demand < cephx.Always && m.cfg.Auth.GlobalID() == 0
 }
 
+// admitsUnproved goes by a daemon's lists only. A client's says whom it may dial.
 func (m *Messenger) admitsUnproved(peer entity.Type) bool {
-	return m.cfg.AllowUnauthenticated || m.cephxDemand(peer) < cephx.Always
+	return m.cfg.AllowUnauthenticated || m.cfg.Name.Type != entity.TypeClient && m.cephxDemand(peer) < cephx.Always
 }
 
 // A peer names its type only after this exchange. Ceph has one list of methods for

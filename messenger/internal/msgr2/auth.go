@@ -48,6 +48,9 @@ func (c credentials) choose(own, peer entity.Type, dialling bool) choices {
 		// The cluster has cephx, so a peer that says it has none is an impostor.
 		terms.Authentication = cephx.Always
 	}
+	if !dialling && own == entity.TypeClient { // A client's list says whom it may dial, and admits nobody.
+		terms.Authentication = cephx.Always
+	}
 	ch := choices{store: c.store, noneAfterDenial: terms.Authentication < cephx.Always}
 	if c.unauthenticated {
 		terms.Authentication = min(terms.Authentication, cephx.IfPossible)
