@@ -80,10 +80,12 @@ func (s *Store) Fork() *Store {
 	return &Store{name: s.name, authority: s.authority, key: s.key, terms: s.terms, held: s.held, secrets: s.secrets, secretsDue: s.secretsDue}
 }
 
-// Adopt takes over the global id and the tickets that a fork's login has yielded.
+// Adopt takes over a fork's global id, tickets and rotating secrets.
 func (s *Store) Adopt(fork *Store) {
-	held := fork.credentials()
-	s.update(held.globalID, held.tickets)
+	taken := fork.Fork() // A copy needs no lock.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held, s.secrets, s.secretsDue = taken.held, taken.secrets, taken.secretsDue
 }
 
 // Name returns the entity's name.

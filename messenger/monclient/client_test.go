@@ -45,7 +45,7 @@ func startMonitor(t *testing.T, monMap []byte, handle func(*messenger.Received))
 }
 
 func connect(t *testing.T, cfg Config) *Client {
-	c := must(Connect(t.Context(), cfg))
+	c := must(Connect(soon(t), cfg))
 	t.Cleanup(func() { c.Close() })
 	return c
 }

@@ -24,6 +24,12 @@ type Monitor struct {
 	Addrs entity.AddrVec
 }
 
+// A roster is a monitor map with the preferences that it states, by name.
+type roster struct {
+	MonMap
+	preferences map[string]preference
+}
+
 var errBadMap = errors.New("bad monitor map")
 
 // bootstrapMap is what the configuration says, until a monitor has sent the real map.
@@ -44,8 +50,8 @@ func (m MonMap) clone() MonMap {
 }
 
 // decodeMonMap reads every encoding. Which one a monitor sends depends on the features agreed.
-func decodeMonMap(raw []byte) (MonMap, error) {
-	var m MonMap
+func decodeMonMap(raw []byte) (roster, error) {
+	m := roster{preferences: map[string]preference{}}
 	d := denc.NewDecoder(raw)
 	if len(raw) > 0 && raw[0] < 3 { // Before versioned structs, the version had 16 bits.
 		m.decode(d, uint8(d.U16()))
@@ -53,12 +59,12 @@ func decodeMonMap(raw []byte) (MonMap, error) {
 		d.Struct(10, func(version uint8) { m.decode(d, version) })
 	}
 	if d.Fail(m.check()); d.Err() != nil {
-		return MonMap{}, fmt.Errorf("%w: %w", errBadMap, d.Err())
+		return roster{}, fmt.Errorf("%w: %w", errBadMap, d.Err())
 	}
 	return m, nil
 }
 
-func (m *MonMap) decode(d *denc.Decoder, version uint8) {
+func (m *roster) decode(d *denc.Decoder, version uint8) {
 	m.FSID, m.Epoch = d.UUID(), d.U32()
 	switch {
 	case version == 1:
@@ -77,13 +83,23 @@ func (m *MonMap) decode(d *denc.Decoder, version uint8) {
 	}
 }
 
-func (m *MonMap) decodeRanked(d *denc.Decoder) {
+func (m *roster) decodeRanked(d *denc.Decoder) {
 	_, _ = d.Time(), d.Time() // Changed and created.
 	for range 2 {
 		d.Struct(anyVersion, func(uint8) {}) // The monitors' own features.
 	}
 	addrs := denc.DecodeMap(d, (*denc.Decoder).Text, func(d *denc.Decoder) (v entity.AddrVec) {
-		d.Struct(anyVersion, func(uint8) { _, v = d.Text(), entity.DecodeAddrVec(d) })
+		d.Struct(anyVersion, func(version uint8) {
+			var p preference
+			name := d.Text()
+			if v = entity.DecodeAddrVec(d); version >= 2 {
+				p.priority = int(d.U16())
+			}
+			if version >= 4 {
+				p.weight = int(d.U16())
+			}
+			m.preferences[name] = p
+		})
 		return v
 	})
 	m.Monitors = denc.DecodeList(d, func(d *denc.Decoder) Monitor {

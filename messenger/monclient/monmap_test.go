@@ -2,10 +2,13 @@ package monclient
 
 import (
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/test/cephlab"
@@ -42,9 +45,7 @@ func oldestMapMessage(addrs ...entity.Addr) []byte {
 func TestOldestMapReplacesTheBootstrapMapWhole(t *testing.T) {
 	a, b := vec("v2:192.0.2.1:3300"), vec("v2:192.0.2.2:3300")
 	c := &Client{monMap: bootstrapMap(Config{Monitors: []entity.AddrVec{a, b}})}
-	if err := c.takeMonMap(oldestMapMessage(a[0])); err != nil {
-		t.Fatal(err)
-	}
+	c.takeMonMap(must(c.readMonMap(oldestMapMessage(a[0]))))
 	if got, want := c.MonMap(), (MonMap{fsid, 3, []Monitor{{"0", a}}}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v", got)
 	}
@@ -61,7 +62,7 @@ func TestBadMapIsAnErrorAndChangesNothing(t *testing.T) {
 	} {
 		bootstrap := bootstrapMap(Config{FSID: fsid, Monitors: []entity.AddrVec{a}})
 		c := &Client{monMap: bootstrap.clone()}
-		if err := c.takeMonMap(front); !errors.Is(err, errBadMap) || !strings.Contains(err.Error(), want) || !reflect.DeepEqual(c.MonMap(), bootstrap) {
+		if _, err := c.readMonMap(front); !errors.Is(err, errBadMap) || !strings.Contains(err.Error(), want) || !reflect.DeepEqual(c.MonMap(), bootstrap) {
 			t.Errorf("got %v and %+v, want %q", err, c.MonMap(), want)
 		}
 	}
@@ -71,14 +72,48 @@ func FuzzMaps(f *testing.F) {
 	a := vec("v2:192.0.2.1:3300,v1:[2001:db8::1]:6789")
 	f.Add(oldestMapMessage(a...))
 	f.Add(cephlab.MonMapMessage(fsid, 1, a, vec("v2:192.0.2.2:3300")))
+	f.Add(logMessage(3, "line"))
 	f.Add(osdMapMessage(1, 2, true))
 	f.Fuzz(func(t *testing.T, front []byte) {
 		for _, kind := range mapKinds {
 			_, _, _ = decodeUpdates(kind, front)
 		}
-		var c Client
-		if err := c.takeMonMap(front); (err == nil) != (len(c.monMap.Monitors) > 0) {
-			t.Fatalf("got %+v and %v", c.monMap, err)
+		_, _, _ = decodeLog(front)
+		_, _ = decodeOptions(front)
+		_, _ = decodeReply("", typeTell, messenger.Message{Type: typeTellReply, Front: front})
+		if m, err := new(Client).readMonMap(front); (err == nil) != (len(m.Monitors) > 0) {
+			t.Fatalf("got %+v and %v", m, err)
 		}
 	})
+}
+
+func TestMapSaysWhichMonitorIsPreferred(t *testing.T) {
+	monitors := map[string]preference{"192.0.2.1": {2, 9}, "192.0.2.2": {1, 0}, "192.0.2.3": {1, 5}}
+	raw := denc.Encode(func(e *denc.Encoder) {
+		e.Struct(7, 6, func() {
+			e.Zeros(16 + 4 + 8 + 8)
+			e.Struct(1, 1, func() {})
+			e.Struct(1, 1, func() {})
+			e.U32(3)
+			for host, p := range monitors {
+				e.Text(host)
+				e.Struct(4, 1, func() {
+					e.Text(host)
+					vec("v2:" + host + ":1").Encode(e)
+					e.U16(uint16(p.priority))
+					e.U16(uint16(p.weight))
+				})
+			}
+			denc.EncodeList(e, slices.Collect(maps.Keys(monitors)), (*denc.Encoder).Text)
+		})
+	})
+	c := &Client{cfg: Config{Monitors: []entity.AddrVec{vec("v2:192.0.2.4:1")}}}
+	c.takeMonMap(must(decodeMonMap(raw)))
+	var got []string
+	for _, candidate := range c.candidates() {
+		got = append(got, candidate.addr.Host())
+	}
+	if !slices.Equal(got, []string{"192.0.2.3", "192.0.2.2", "192.0.2.1", "192.0.2.4"}) {
+		t.Errorf("got %v", got)
+	}
 }

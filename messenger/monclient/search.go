@@ -5,9 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net"
-	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,34 +14,8 @@ import (
 	"github.com/goxio/goxio/internal/backoff"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/messenger/cephx"
-	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/xio"
 )
-
-// follow is the client's goroutine. It keeps s, and then each of its successors.
-func (c *Client) follow(s *session) {
-	defer close(c.stopped)
-	for {
-		started := time.Now()
-		err := c.keep(s)
-		if c.ctx.Err() != nil {
-			return
-		}
-		c.setSession(nil, err)
-		c.log.Info("monitor left", zap.Stringer("addr", s.addr), zap.Error(err))
-		if errors.Is(err, errLoginDue) {
-			ctx, cancel := context.WithTimeout(c.ctx, c.cfg.Timeout)
-			_ = s.conn.Close(ctx) // Lets the commands in flight finish. Each learns its own outcome.
-			cancel()
-		}
-		s.conn.MarkDown()
-		sleep(c.ctx, minPause-time.Since(started))
-		if s, err = c.search(c.ctx, false); err != nil {
-			return
-		}
-		c.setSession(s, nil)
-	}
-}
 
 // minPause spaces out logins and renewals, whatever a monitor does.
 const minPause = 100 * time.Millisecond
@@ -54,75 +27,166 @@ func sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// search tries one monitor at a time, since parallel logins would each be given a
-// global id. A silent one gets little time at first, so that it cannot hold up the rest.
-func (c *Client) search(ctx context.Context, first bool) (*session, error) {
-	pause := backoff.Backoff{Min: minPause, Max: 5 * time.Second}
-	var fault error
-	for round, patience := uint64(1), c.cfg.Timeout/5; ; round, patience = round+1, min(2*patience, c.cfg.Timeout) {
-		addrs, err := c.candidates(ctx)
-		if len(addrs) == 0 {
-			fault = err
-		}
-		allUnusable := len(addrs) > 0
-		for _, addr := range addrs {
-			s, err := c.open(ctx, addr, patience)
-			switch {
-			case err == nil:
-				return s, nil
-			case ctx.Err() != nil && fault == nil:
-				return nil, fmt.Errorf("no monitor answered: %w", err)
-			case ctx.Err() != nil:
-				return nil, noMonitor(ctx, fault)
-			case first && errors.Is(err, cephx.ErrDenied):
-				return nil, err
-			}
-			fault, allUnusable = err, allUnusable && unusable(err)
-			c.setSession(nil, fault)
-		}
-		if first && allUnusable {
-			return nil, fault
-		}
-		if trace.Worth(round) {
-			c.log.Warn("no monitor found", zap.Uint64("count", round), zap.Error(fault))
-		}
-		if sleep(ctx, pause.Next(rand.Uint64())); ctx.Err() != nil {
-			return nil, noMonitor(ctx, fault)
-		}
-	}
+// A search races the candidates. Each has a goroutine that tries it again and again, and
+// starts once the one before it has failed or has had its head start. So no monitor and
+// no look-up holds up another.
+type search struct {
+	client  *Client
+	first   bool // The search of Connect, which may give up.
+	ctx     context.Context
+	end     context.CancelFunc
+	running sync.WaitGroup
+
+	mu       sync.Mutex // It comes before the client's.
+	started  []target
+	faults   map[target]error // The newest of each.
+	untried  int              // Candidates without a first outcome, and lists not yet started in full.
+	failures uint64
+	deniedAt time.Time
+	gaveUp   bool
+	winner   *session
 }
 
-func unusable(err error) bool {
-	return errors.Is(err, errBadMap) || errors.Is(err, xio.ErrMissingFeatures) || errors.Is(err, xio.ErrProtocol)
+// findMonitor makes the session that wins a search the client's own.
+func (c *Client) findMonitor(ctx context.Context, first bool) (*session, error) {
+	candidates := c.candidates()
+	if len(candidates) == 0 {
+		return nil, errors.New("no monitor has a v2 address")
+	}
+	s := &search{client: c, first: first, faults: map[target]error{}, untried: 1}
+	s.ctx, s.end = context.WithCancel(ctx)
+	defer s.end()
+	s.start(candidates)
+	s.note(target{}, nil, true)
+	s.running.Wait()
+	switch {
+	case s.winner != nil:
+		c.choose(s.winner)
+		return s.winner, nil
+	case s.gaveUp:
+		return nil, s.allFaults()
+	}
+	return nil, noMonitor(ctx, s.allFaults())
 }
 
-// candidates lists the map's monitors in random order, and after them the configured
-// ones: a map in an old encoding has no msgr2 address. The error is a failed look-up.
-func (c *Client) candidates(ctx context.Context) (resolved entity.AddrVec, err error) {
-	var all entity.AddrVec
-	for _, m := range []MonMap{c.MonMap(), bootstrapMap(c.cfg)} {
-		rand.Shuffle(len(m.Monitors), func(i, j int) { m.Monitors[i], m.Monitors[j] = m.Monitors[j], m.Monitors[i] })
-		for _, mon := range m.Monitors {
-			all = append(all, mon.Addrs.Only(entity.KindV2)...)
-		}
-	}
-	err = errors.New("no monitor has a v2 address")
-	for i, a := range all {
-		if slices.Contains(all[:i], a) {
+func (s *search) start(candidates []candidate) {
+	for i, c := range candidates {
+		if s.ctx.Err() != nil || !s.claim(c.target) {
 			continue
 		}
-		ips := []netip.Addr{a.AddrPort().Addr()}
-		if !ips[0].IsValid() {
-			var lookupErr error
-			if ips, lookupErr = net.DefaultResolver.LookupNetIP(ctx, "ip", a.Host()); lookupErr != nil {
-				err = lookupErr
-			}
+		tried := make(chan struct{})
+		s.running.Go(func() { s.pursue(c.target, sync.OnceFunc(func() { close(tried) })) })
+		headStart := min(s.client.cfg.Timeout/10, time.Second)
+		if i+1 == len(candidates) || candidates[i+1].priority == c.priority {
+			headStart /= 4
 		}
-		for _, ip := range ips {
-			if at := entity.CephAddr(entity.KindV2, netip.AddrPortFrom(ip, a.AddrPort().Port()), a.Nonce()); !resolved.Contains(at) {
-				resolved = append(resolved, at)
-			}
+		select {
+		case <-tried:
+		case <-time.After(headStart):
+		case <-s.ctx.Done():
 		}
 	}
-	return resolved, err
+}
+
+func (s *search) claim(t target) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(s.started, t) {
+		return false
+	}
+	s.started = append(s.started, t)
+	s.untried++
+	return true
+}
+
+func (s *search) pursue(t target, tried func()) {
+	pause := backoff.Backoff{Min: minPause, Max: 5 * time.Second}
+	for round := 0; s.ctx.Err() == nil; round++ {
+		err := s.try(t)
+		s.note(t, err, round == 0)
+		if tried(); s.first && hopeless(err) {
+			return
+		}
+		sleep(s.ctx, pause.Next(rand.Uint64()))
+	}
+}
+
+func (s *search) try(t target) error {
+	if t.isName() {
+		found, err := s.client.lookUp(s.ctx, t)
+		s.start(found)
+		return err
+	}
+	opened, err := s.client.open(s.ctx, t.addr)
+	if err == nil && !s.win(opened) {
+		opened.close()
+	}
+	return err
+}
+
+func (s *search) win(opened *session) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.winner == nil {
+		s.winner = opened
+		s.end()
+	}
+	return s.winner == opened
+}
+
+// note records an outcome, and ends a first search that has no hope left.
+func (s *search) note(t target, err error, firstTry bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if firstTry {
+		s.untried--
+	}
+	if s.ctx.Err() != nil {
+		if s.faults[t] == nil { // An earlier fault says more than that time is up.
+			s.faults[t] = err
+		}
+		return
+	}
+	if s.faults[t] = err; errors.Is(err, cephx.ErrDenied) && s.deniedAt.IsZero() {
+		s.deniedAt = time.Now()
+	}
+	if err != nil {
+		s.client.setSession(nil, s.allFaults())
+	}
+	if s.untried > 0 {
+		return
+	}
+	if s.gaveUp = s.first && s.isHopeless(); s.gaveUp {
+		s.end()
+	} else if err != nil {
+		if s.failures++; trace.Worth(s.failures) {
+			s.client.log.Warn("no monitor found", zap.Uint64("count", s.failures), zap.Error(s.allFaults()))
+		}
+	}
+}
+
+// isHopeless takes a denial for the cluster's answer once the other monitors have had a
+// while to come up. Otherwise a wrong key and one dead monitor would never end.
+func (s *search) isHopeless() bool {
+	if !s.deniedAt.IsZero() && time.Since(s.deniedAt) > s.client.cfg.Timeout/5 {
+		return true
+	}
+	return !slices.ContainsFunc(s.started, func(t target) bool { return s.faults[t] != nil && !hopeless(s.faults[t]) })
+}
+
+func hopeless(err error) bool {
+	return slices.ContainsFunc([]error{cephx.ErrDenied, errBadMap, errNoService, xio.ErrMissingFeatures, xio.ErrProtocol},
+		func(cause error) bool { return errors.Is(err, cause) })
+}
+
+func (s *search) allFaults() (all error) {
+	for _, t := range s.started {
+		switch err := s.faults[t]; {
+		case all == nil:
+			all = err
+		case err != nil:
+			all = fmt.Errorf("%w; %w", all, err)
+		}
+	}
+	return all
 }

@@ -2,15 +2,17 @@ package monclient
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/messenger"
+	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
 )
@@ -25,19 +27,36 @@ const (
 	typeFSMap      = 45
 	typeCommand    = 50
 	typeCommandAck = 51
+	typeLog        = 52
+	typeConfig     = 62
+	typeTell       = 97
+	typeTellReply  = 98
 	typeMgrMap     = 0x704
 )
 
-var errLoginDue = errors.New("the login is due for renewal")
-
-// A session is one connection to one monitor.
+// A session is one connection to one monitor. It logs in with a fork of the client's
+// store, and changes nothing in the client unless it is chosen.
 type session struct {
 	addr         entity.Addr
+	messenger    *messenger.Messenger
+	fork         *cephx.Store
+	terms        cephx.Terms // Those that it was opened on.
 	conn         *messenger.Conn
-	mapped       chan error  // The outcome of a monitor map's arrival.
-	authReplies  chan []byte // Fronts.
+	firstMap     MonMap
+	mapped       chan struct{} // A monitor map has arrived.
+	news         chan struct{} // So has a map, or options.
+	authReplies  chan []byte   // Fronts.
 	osdMapsAsked atomic.Bool
+
+	mu      sync.Mutex // It comes before the client's.
+	chosen  bool
+	roster  roster
+	central map[string]string
+	fault   error // A message that made the client mark the session down.
 }
+
+// close cannot fail: the messenger's endpoint is not its own.
+func (s *session) close() { _ = s.messenger.Close() }
 
 // encodePaxos starts a request to one of a monitor's services.
 func encodePaxos(e *denc.Encoder) {
@@ -61,91 +80,135 @@ func (c *Client) receive(in *messenger.Received) bool {
 	if !ok {
 		return true
 	}
-	if in.Type == typeAuthReply {
-		offer(s.authReplies, bytes.Clone(in.Front))
-		return true
+	if chosen, err := c.take(s, in); err != nil {
+		s.conn.MarkDown()
+	} else if chosen {
+		c.feed(s, in)
 	}
-	if in.Type == typeMonMap {
-		err := c.takeMonMap(in.Front)
-		if offer(s.mapped, err); err != nil {
-			s.conn.MarkDown()
-			return true
-		}
-	}
-	c.feed(s, in)
 	return true
 }
 
-// takeMonMap decodes into a fresh value, and replaces the map whole or not at all.
-func (c *Client) takeMonMap(front []byte) error {
-	m, err := decodeMonMap(denc.NewDecoder(front).Bytes())
-	if err != nil {
-		return err
+func (c *Client) take(s *session, in *messenger.Received) (chosen bool, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch in.Type {
+	case typeAuthReply:
+		offer(s.authReplies, bytes.Clone(in.Front))
+	case typeMonMap:
+		var r roster
+		if r, err = c.readMonMap(in.Front); err != nil {
+			break
+		}
+		if s.roster = r; s.chosen {
+			c.takeMonMap(r)
+		}
+		offer(s.mapped, struct{}{})
+		offer(s.news, struct{}{})
+	case typeConfig:
+		var options map[string]string
+		if options, err = decodeOptions(in.Front); err != nil {
+			break
+		}
+		if s.central = options; s.chosen {
+			c.takeOptions(options)
+		}
+		offer(s.news, struct{}{})
 	}
+	s.fault = cmp.Or(s.fault, err)
+	return s.chosen, err
+}
+
+// readMonMap decodes into a fresh value, so that the map is replaced whole or not at all.
+func (c *Client) readMonMap(front []byte) (roster, error) {
+	r, err := decodeMonMap(denc.NewDecoder(front).Bytes())
+	if want := c.MonMap().FSID; err == nil && want != (denc.UUID{}) && r.FSID != want {
+		return roster{}, fmt.Errorf("%w: it is that of the cluster %v, not %v", errBadMap, r.FSID, want)
+	}
+	return r, err
+}
+
+func (c *Client) takeMonMap(r roster) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if want := c.monMap.FSID; want != (denc.UUID{}) && m.FSID != want {
-		return fmt.Errorf("%w: it is that of the cluster %v, not %v", errBadMap, m.FSID, want)
+	if r.Epoch >= c.monMap.Epoch {
+		c.monMap, c.preferences = r.MonMap, r.preferences
 	}
-	if m.Epoch >= c.monMap.Epoch {
-		c.monMap = m
+}
+
+// choose makes s the client's session.
+func (c *Client) choose(s *session) {
+	c.store.Adopt(s.fork)
+	s.mu.Lock()
+	s.chosen = true
+	c.takeMonMap(s.roster)
+	c.takeOptions(s.central)
+	s.firstMap = c.MonMap()
+	s.mu.Unlock()
+	c.log.Debug("monitor chosen", zap.Stringer("addr", s.addr), zap.Uint64("global_id", c.store.GlobalID()))
+	if s.terms.Authentication == cephx.IfPossible && c.store.GlobalID() == 0 {
+		c.log.Warn("logged in without cephx, as auth_client_required allows", zap.Stringer("addr", s.addr), zap.NamedError("no_key", c.cfg.noKey))
 	}
-	return nil
+	c.setSession(s, nil)
 }
 
 // open logs in to one monitor.
-func (c *Client) open(ctx context.Context, addr entity.Addr, patience time.Duration) (*session, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (c *Client) open(ctx context.Context, addr entity.Addr) (*session, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.cfg.Timeout)
 	defer cancel()
-	before := c.globalID()
-	s, err := c.dial(ctx, addr)
-	if err == nil && c.globalID() != before {
-		// By default a monitor cuts a new global id's first session at its first real
-		// request, to see the client reclaim the id. Better now than under a command.
-		s.conn.MarkDown()
-		s, err = c.dial(ctx, addr)
-	}
+	fork := c.store.Fork()
+	m, err := c.newMessenger(fork, c.messenger.Endpoint())
 	if err != nil {
 		return nil, err
 	}
-	// Only a monitor in quorum answers.
-	if err = c.subscribe(ctx, s, MonMaps, 0); err == nil {
-		err = s.awaitMap(ctx)
-	}
-	if err == nil {
-		err = c.renew(ctx, s, false)
+	s, err := c.logIn(ctx, m, fork, addr)
+	if err == nil && monitorTerms(fork) != s.terms { // The monitor's own options ask for other terms.
+		s.conn.MarkDown()
+		s, err = c.logIn(ctx, m, fork, addr)
 	}
 	if err != nil {
-		s.conn.MarkDown()
-		return nil, fmt.Errorf("monitor at %v: %w", addr, err)
+		return nil, errors.Join(err, m.Close())
 	}
-	c.log.Debug("monitor chosen", zap.Stringer("addr", addr), zap.Uint64("global_id", c.globalID()))
 	return s, nil
 }
 
-func (c *Client) globalID() uint64 {
-	if c.cfg.Auth == nil {
-		return 0
+func (c *Client) logIn(ctx context.Context, m *messenger.Messenger, fork *cephx.Store, addr entity.Addr) (*session, error) {
+	peer, before := messenger.Peer{Name: entity.Mon(entity.Unnumbered), Addrs: entity.AddrVec{addr}}, fork.GlobalID()
+	conn, err := m.Connect(ctx, peer)
+	if err == nil && fork.GlobalID() != before {
+		// By default a monitor cuts a new global id's first session at its first real
+		// request, to see the client reclaim the id. Better now than under a command.
+		conn.MarkDown()
+		conn, err = m.Connect(ctx, peer)
 	}
-	return c.cfg.Auth.GlobalID()
-}
-
-func (c *Client) dial(ctx context.Context, addr entity.Addr) (*session, error) {
-	peer := messenger.Peer{Name: entity.Mon(entity.Unnumbered), Addrs: entity.AddrVec{addr}}
-	conn, err := c.messenger.Connect(ctx, peer)
 	if err != nil {
-		c.messenger.MarkDown(peer)
 		return nil, err
 	}
-	s := &session{addr: addr, conn: conn, mapped: make(chan error, 1), authReplies: make(chan []byte, 1)}
+	s := &session{
+		addr: addr, messenger: m, fork: fork, terms: monitorTerms(fork), conn: conn,
+		mapped: make(chan struct{}, 1), news: make(chan struct{}, 1), authReplies: make(chan []byte, 1),
+	}
 	conn.SetState(s)
+	// Only a monitor in quorum answers. It does so in the order of the names, so its
+	// options are here once its map is, and one that has no options costs no wait.
+	if err = s.subscribe(ctx, wish{what: "config"}, wish{what: MonMaps}); err == nil {
+		err = s.awaitMap(ctx)
+	}
+	if err == nil {
+		err = s.renew(ctx, fork, false)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("monitor at %v: %w", addr, err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.setTerms(fork, s.central)
 	return s, nil
 }
 
 func (s *session) awaitMap(ctx context.Context) error {
 	select {
-	case err := <-s.mapped:
-		return err
+	case <-s.mapped:
+		return nil
 	case <-s.conn.Done():
 		return s.cause()
 	case <-ctx.Done():
@@ -153,109 +216,10 @@ func (s *session) awaitMap(ctx context.Context) error {
 	}
 }
 
-// cause prefers the bad map, if that is why the session was marked down.
+// cause prefers the bad message, if that is why the session was marked down.
 func (s *session) cause() error {
-	select {
-	case err := <-s.mapped:
-		if err != nil {
-			return err
-		}
-	default:
-	}
-	return s.conn.Err()
-}
-
-// keep probes the monitor and renews credentials, until it is time to leave.
-func (c *Client) keep(s *session) error {
-	for epoch := c.MonMap().Epoch; ; {
-		select {
-		case <-time.After(c.untilNextCheck()):
-		case err := <-s.mapped:
-			if err != nil {
-				return err
-			}
-		case <-s.conn.Done():
-			return s.cause()
-		}
-		if c.cfg.Auth != nil && reached(c.cfg.Auth.Due().Login) {
-			return errLoginDue
-		}
-		// A new map may announce that all keys were replaced.
-		previous := epoch
-		epoch = c.MonMap().Epoch
-		ctx, cancel := context.WithTimeout(c.ctx, c.cfg.Timeout)
-		err := s.conn.Ping(ctx)
-		if err == nil {
-			err = c.renew(ctx, s, epoch != previous)
-		}
-		if cancel(); err != nil {
-			return fmt.Errorf("monitor at %v: %w", s.addr, err)
-		}
-	}
-}
-
-func (c *Client) untilNextCheck() time.Duration {
-	wait := c.cfg.Timeout / 3
-	if c.cfg.Auth != nil {
-		due := c.cfg.Auth.Due()
-		for _, at := range []time.Time{due.Login, due.Tickets, due.Secrets} {
-			if !at.IsZero() {
-				wait = min(wait, time.Until(at))
-			}
-		}
-	}
-	return max(wait, minPause)
-}
-
-func reached(at time.Time) bool { return !at.IsZero() && !time.Now().Before(at) }
-
-// renew fetches the tickets and secrets that are due, or all of them.
-func (c *Client) renew(ctx context.Context, s *session, all bool) error {
-	store := c.cfg.Auth
-	if store == nil {
-		return nil
-	}
-	due := store.Due()
-	wanted := func(at time.Time) bool { return reached(at) || all && !at.IsZero() }
-	if wanted(due.Secrets) {
-		if err := c.askAuth(ctx, s, store.RequestSecrets()); err != nil {
-			return fmt.Errorf("fetch the rotating secrets: %w", err)
-		}
-	}
-	if wanted(due.Tickets) {
-		request, err := store.RequestTickets()
-		if err == nil {
-			err = c.askAuth(ctx, s, request)
-		}
-		if err != nil {
-			return fmt.Errorf("renew the tickets: %w", err)
-		}
-	}
-	return nil
-}
-
-func (c *Client) askAuth(ctx context.Context, s *session, request []byte) error {
-	const methodCephx = 2
-	err := s.conn.Send(ctx, messenger.Message{Type: typeAuth, Version: 1, CompatVersion: 1, Front: denc.Encode(func(e *denc.Encoder) {
-		encodePaxos(e)
-		e.U32(methodCephx)
-		e.Bytes(request)
-		e.U32(0) // With a map's epoch here, the monitor would send any newer one.
-	})})
-	if err != nil {
-		return err
-	}
-	select {
-	case front := <-s.authReplies:
-		d := denc.NewDecoder(front)
-		_, errno, _, reply, status := d.U32(), d.I32(), d.U64(), d.Bytes(), d.Text()
-		if errno != 0 {
-			return fmt.Errorf("the monitor answers with error %d %s", errno, status)
-		}
-		return c.cfg.Auth.HandleReply(reply)
-	case <-s.conn.Done():
-		return s.cause()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	err := s.conn.Err()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.fault, err)
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/denc"
@@ -36,7 +37,7 @@ type Update struct {
 	Data []byte
 }
 
-// An arrival is a message with maps.
+// An arrival is a message with maps, or with lines of the log.
 type arrival struct {
 	from  *session
 	front []byte
@@ -51,10 +52,12 @@ type arrival struct {
 // of each kind at a time.
 func (c *Client) Subscribe(ctx context.Context, kind MapKind, from uint32) iter.Seq2[Update, error] {
 	return func(yield func(Update, error) bool) {
-		arrivals, err := c.openFeed(kind)
-		if err == nil {
-			defer c.closeFeed(kind)
-			err = c.pull(ctx, kind, from, arrivals, func(u Update) bool { return yield(u, nil) })
+		err := errors.New("unknown kind of map")
+		if slices.Contains(slices.Collect(maps.Values(mapKinds)), kind) {
+			// Room for the answer asked for, and for those to earlier sessions and subscriptions.
+			err = c.withFeed(kind, 16, func(arrivals chan arrival) error {
+				return c.pull(ctx, kind, from, arrivals, func(u Update) bool { return yield(u, nil) })
+			})
 		}
 		if err != nil {
 			yield(Update{}, fmt.Errorf("subscription to %s: %w", kind, err))
@@ -62,32 +65,35 @@ func (c *Client) Subscribe(ctx context.Context, kind MapKind, from uint32) iter.
 	}
 }
 
-func (c *Client) openFeed(kind MapKind) (chan arrival, error) {
+// withFeed passes the messages of one kind to read, for as long as that runs.
+func (c *Client) withFeed(kind MapKind, room int, read func(chan arrival) error) error {
+	arrivals := make(chan arrival, room)
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case !slices.Contains(slices.Collect(maps.Values(mapKinds)), kind):
-		return nil, errors.New("unknown kind of map")
-	case c.feeds[kind] != nil:
-		return nil, errors.New("the client has one already")
+	taken := c.feeds[kind] != nil
+	if !taken {
+		c.feeds[kind] = arrivals
 	}
-	// Room for the answer asked for, and for those to earlier sessions and subscriptions.
-	c.feeds[kind] = make(chan arrival, 16)
-	return c.feeds[kind], nil
-}
-
-func (c *Client) closeFeed(kind MapKind) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.feeds, kind)
+	c.mu.Unlock()
+	if taken {
+		return errors.New("the client has one already")
+	}
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.feeds, kind)
+	}()
+	return read(arrivals)
 }
 
 func (c *Client) feed(s *session, in *messenger.Received) {
 	kind := mapKinds[in.Type]
+	if in.Type == typeLog {
+		kind = clusterLog
+	}
 	c.mu.Lock()
 	arrivals := c.feeds[kind]
 	c.mu.Unlock()
-	if arrivals == nil {
+	if arrivals == nil || s.conn.Err() != nil {
 		return
 	}
 	// Monitor maps come unasked. For the rest, a new session asks again for what is dropped.
@@ -139,20 +145,29 @@ func (c *Client) ask(ctx context.Context, s *session, kind MapKind, next uint32,
 	case kind == OSDMaps && s.osdMapsAsked.Swap(true) && first && next != 0:
 		// A monitor never repeats the last OSD map that it sent to a session.
 		// Asking for epoch 0 makes it forget which that was.
-		if err := c.subscribe(ctx, s, kind, 0); err != nil {
+		if err := s.subscribe(ctx, wish{kind, 0, true}); err != nil {
 			return err
 		}
 	}
-	return c.subscribe(ctx, s, kind, next)
+	return s.subscribe(ctx, wish{kind, uint64(next), kind != MonMaps})
 }
 
-func (c *Client) subscribe(ctx context.Context, s *session, kind MapKind, from uint32) error {
-	host, _ := os.Hostname() // Only for the monitor's listings.
+// A wish is one entry of a subscription.
+type wish struct {
+	what MapKind
+	from uint64
+	once bool
+}
+
+func (s *session) subscribe(ctx context.Context, wishes ...wish) error {
+	host, _ := os.Hostname()
+	host, _, _ = strings.Cut(host, ".") // The monitors' options for one host go by its short name.
 	return s.conn.Send(ctx, messenger.Message{Type: typeSubscribe, Version: 3, CompatVersion: 1, Front: denc.Encode(func(e *denc.Encoder) {
-		e.U32(1)
-		e.Text(string(kind))
-		e.U64(uint64(from))
-		e.Bool(kind != MonMaps) // Once.
+		denc.EncodeList(e, wishes, func(e *denc.Encoder, w wish) {
+			e.Text(string(w.what))
+			e.U64(w.from)
+			e.Bool(w.once)
+		})
 		e.Text(host)
 	})})
 }
