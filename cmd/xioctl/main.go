@@ -21,7 +21,7 @@ type commands struct {
 	Doctor  doctorCommand  `cmd:"" help:"Check this machine for RDMA, and say how to mend what is missing."`
 	Trace   traceCommand   `cmd:"" help:"Merge logs into text, and sum up each session."`
 	Diagram diagramCommand `cmd:"" help:"Merge trace logs into a sequence diagram."`
-	Ceph    cephCommand    `cmd:"" help:"Send a command to a Ceph monitor and print the JSON reply."`
+	Ceph    cephCommand    `cmd:"" help:"Send a command to a Ceph cluster and print the JSON reply."`
 }
 
 // A console is where a subcommand reads and writes.
@@ -44,7 +44,7 @@ func main() {
 func run(ctx context.Context, args []string, con console) int {
 	parser := kong.Must(new(commands), kong.Name("xioctl"), kong.Description("Inspect goxio programs and Ceph clusters."),
 		kong.Writers(con.out, con.err), kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(con))
-	call, err := parser.Parse(args)
+	call, err := parser.Parse(cephFlagsFirst(parser.Model, args))
 	if err != nil {
 		err = usageError{fmt.Errorf("%w (see xioctl --help)", err)}
 	} else if err = call.Run(); err == nil {
