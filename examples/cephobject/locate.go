@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/entity"
@@ -17,6 +18,7 @@ type location struct {
 	epoch    uint32
 	pool     int64
 	pg, hash uint32
+	shard    int            // The OSD's place among those of an erasure-coded group, and otherwise -1.
 	osd      messenger.Peer // It has no address while the object has no OSD.
 }
 
@@ -26,7 +28,8 @@ func locate(ctx context.Context, mon *monclient.Client, pool, object string) (lo
 		Epoch   uint32
 		RawPG   string `json:"raw_pgid"`
 		PG      string `json:"pgid"`
-		Primary int64  `json:"acting_primary"`
+		Acting  []int64
+		Primary int64 `json:"acting_primary"`
 	}
 	if err := query(ctx, mon, "osd map", map[string]any{"pool": pool, "object": object}, &placed); err != nil {
 		return location{}, err
@@ -38,6 +41,13 @@ func locate(ctx context.Context, mon *monclient.Client, pool, object string) (lo
 	if placed.Primary < 0 {
 		return at, nil
 	}
+	erasure, err := isErasureCoded(ctx, mon, pool)
+	if err != nil {
+		return at, err
+	}
+	if at.shard = -1; erasure {
+		at.shard = slices.Index(placed.Acting, placed.Primary)
+	}
 	var found struct {
 		Addrs struct {
 			AddrVec []struct {
@@ -47,13 +57,22 @@ func locate(ctx context.Context, mon *monclient.Client, pool, object string) (lo
 			}
 		}
 	}
-	err := query(ctx, mon, "osd find", map[string]any{"id": placed.Primary}, &found)
+	err = query(ctx, mon, "osd find", map[string]any{"id": placed.Primary}, &found)
 	for _, a := range found.Addrs.AddrVec {
 		if a.Type == "v2" {
 			at.osd.Addrs = append(at.osd.Addrs, entity.CephAddr(entity.KindV2, a.Addr, a.Nonce))
 		}
 	}
 	return at, err
+}
+
+// isErasureCoded asks for all the pool's settings: only such a pool has a profile among them.
+func isErasureCoded(ctx context.Context, mon *monclient.Client, pool string) (bool, error) {
+	var settings struct {
+		Profile *string `json:"erasure_code_profile"`
+	}
+	err := query(ctx, mon, "osd pool get", map[string]any{"pool": pool, "var": "all"}, &settings)
+	return settings.Profile != nil, err
 }
 
 func query(ctx context.Context, mon *monclient.Client, prefix string, args map[string]any, result any) error {

@@ -13,15 +13,13 @@ import (
 	"os"
 	"time"
 
-	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/cephx"
-	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/monclient"
 )
 
 func main() {
 	conf := flag.String("c", "", "the ceph.conf to use (default: $CEPH_CONF, or Ceph's usual places)")
-	name := flag.String("n", "client.admin", "the entity to log in as")
+	name := flag.String("n", "", "the entity to log in as (default: as in $CEPH_ARGS, or client.admin)")
 	timeout := flag.Duration("timeout", time.Minute, "how long to go on trying")
 	if flag.Parse(); flag.NArg() != 3 {
 		fmt.Fprintln(os.Stderr, "usage: cephobject [-c CONF] [-n NAME] POOL OBJECT FILE")
@@ -40,9 +38,11 @@ func run(ctx context.Context, conf, user, pool, object, file string) error {
 	if err != nil {
 		return err
 	}
-	name, err := cephx.ParseName(user)
-	if err != nil {
-		return err
+	var name cephx.Name
+	if user != "" {
+		if name, err = cephx.ParseName(user); err != nil {
+			return err
+		}
 	}
 	mon, err := monclient.Open(ctx, conf, name)
 	if err != nil {
@@ -50,15 +50,12 @@ func run(ctx context.Context, conf, user, pool, object, file string) error {
 	}
 	defer mon.Close()
 
-	// The monitor client keeps the tickets fresh that this messenger shows to OSDs.
-	m, err := messenger.New(messenger.Config{Name: entity.Client(entity.Unnumbered), Auth: mon.Auth()})
+	c, err := newClient(mon, nil)
 	if err != nil {
 		return err
 	}
-	defer m.Close()
-	m.SetPolicy(entity.TypeOSD, messenger.LossyClient())
+	defer c.messenger.Close()
 
-	c := &client{mon: mon, messenger: m}
 	if _, err := c.do(ctx, pool, object, op{code: opWriteFull, length: len(data), data: data}); err != nil {
 		return fmt.Errorf("write %s: %w", object, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/goxio/goxio/mempool"
@@ -13,10 +14,11 @@ import (
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/monclient"
+	"github.com/goxio/goxio/xio"
 )
 
 const (
-	typeOSDOp = 42
+	typeOSDOp, typeBackoff = 42, 61
 
 	opRead, opWriteFull   = 0x1201, 0x2202
 	flagsRead, flagsWrite = 0x10, 0x24
@@ -39,55 +41,100 @@ type client struct {
 	retries   int
 }
 
+// newClient makes its own endpoint if it is given none.
+func newClient(mon *monclient.Client, endpoint *xio.Endpoint) (*client, error) {
+	// The monitor client keeps the tickets fresh that this messenger shows to OSDs,
+	// and has it encrypt as ms_client_mode says.
+	m, err := messenger.New(messenger.Config{
+		Name: entity.Client(entity.Unnumbered), Auth: mon.Auth(), Endpoint: endpoint,
+		Dispatcher: messenger.Dispatcher{Fast: leaveOnBackoff},
+	})
+	if err != nil {
+		return nil, err
+	}
+	m.SetPolicy(entity.TypeOSD, messenger.LossyClient())
+	// Without cephx all clients have one name, and an OSD would take an old tid for a repeat.
+	return &client{mon: mon, messenger: m, lastTid: rand.Uint64() >> 1}, nil
+}
+
 // do repeats an op until an OSD answers. That is safe: the OSD recognises a
 // write by the client's name and the tid, and does not apply it twice.
 func (c *client) do(ctx context.Context, pool, object string, o op) ([]byte, error) {
 	c.lastTid++
+	var fault error // Why the attempt before failed, which says more than that time is up.
 	for attempt := 0; ; attempt++ {
 		at, err := locate(ctx, c.mon, pool, object)
 		if err != nil {
-			return nil, err
+			return nil, withFault(err, fault)
 		}
 		reply, err := c.call(ctx, at, o, attempt)
 		if err == nil {
 			defer reply.Release()
 			return bytes.Clone(reply.DataBytes()), decodeResult(reply.Front)
 		}
-		if errors.Is(err, cephx.ErrDenied) {
-			return nil, err
+		if errors.Is(err, cephx.ErrDenied) || ctx.Err() != nil {
+			return nil, withFault(err, fault)
 		}
+		fault = err
 		select {
 		case <-time.After(min(time.Duration(attempt)*10*time.Millisecond, time.Second)):
 			c.retries++
 		case <-ctx.Done():
-			return nil, err
+			return nil, withFault(ctx.Err(), fault)
 		}
 	}
 }
 
+func withFault(err, fault error) error {
+	if fault == nil {
+		return err
+	}
+	return fmt.Errorf("%w; before that: %w", err, fault)
+}
+
+var errBackoff = errors.New("the OSD holds requests back, as it does while a placement group has too few OSDs")
+
+// leaveOnBackoff ends the connection that brings a backoff, which comes in place of an
+// answer. The OSD then forgets it, and the next attempt finds out whether it still holds.
+// A full client would acknowledge it, and wait to be told.
+func leaveOnBackoff(in *messenger.Received) bool {
+	if in.Type == typeBackoff {
+		in.Conn().SetState(errBackoff)
+		in.Conn().MarkDown()
+	}
+	return true
+}
+
 func (c *client) call(ctx context.Context, at location, o op, attempt int) (*messenger.Received, error) {
+	if len(at.osd.Addrs) == 0 {
+		return nil, errors.New("no OSD with a msgr2 address serves the object")
+	}
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	conn, err := c.messenger.Connect(ctx, at.osd)
 	if err != nil {
 		return nil, err
 	}
-	return conn.Call(ctx, messenger.Message{
+	reply, err := conn.Call(ctx, messenger.Message{
 		Type: typeOSDOp, Version: 8, CompatVersion: 3, Tid: c.lastTid,
 		Front: o.encode(at, c.messenger.Name(), c.lastTid, attempt, conn.Features()),
 		Data:  []mempool.Segment{{Bytes: o.data}},
 	})
+	if cause, ok := conn.State().(error); ok && err != nil {
+		return nil, cause
+	}
+	return reply, err
 }
 
 // encode returns the front of an osd_op message.
 func (o op) encode(at location, from entity.Name, tid uint64, attempt int, features entity.Features) []byte {
 	var e denc.Encoder
-	e.Struct(1, 1, func() { // The placement group, with no shard.
+	e.Struct(1, 1, func() { // The placement group.
 		e.U8(1)
 		e.I64(at.pool)
 		e.U32(at.pg)
 		e.I32(-1)
-		e.U8(0xff)
+		e.U8(uint8(at.shard))
 	})
 	e.U32(at.hash)
 	e.U32(at.epoch)
