@@ -1,14 +1,17 @@
 package interop
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/goxio/goxio/messenger/cephconf"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/test/cephlab"
 )
@@ -60,7 +63,41 @@ func TestXioctl(t *testing.T) {
 	t.Run("bad commands", func(t *testing.T) {
 		wantFailure(t, xioctl(plain, "config-key", "get", "absent"), 1, "error -2")
 		wantFailure(t, xioctl(plain, "stat-us"), 2, "no such command")
-		wantFailure(t, xioctl(plain, "pg", "dump"), 2, "manager")
+		wantFailure(t, xioctl(plain, "pg", "dump"), 1, "no active manager")
+		wantFailure(t, xioctl(plain, "tell", "mgr", "version"), 1, "no active manager")
+		wantFailure(t, xioctl(plain, "tell", "osd.0", "version"), 1, "osd.0 does not exist")
+	})
+	t.Run("identity from CEPH_ARGS", func(t *testing.T) {
+		keyring := writeFile(t, filepath.Join(lab.Dir, "readonly"), lab.Run(t, "ceph", "auth", "get-or-create", "client.readonly", "mon", "allow r"))
+		args := "CEPH_ARGS=--id readonly -k " + keyring
+		wantFailure(t, xioctl(args, "osd", "set", "noin"), 1, "error -13")
+		for _, got := range []result{xioctl(args, "fsid"), xioctl(args, "osd", "set", "noin", "--id", "admin", "-k", lab.Dir+"/keyring")} {
+			if got.status != 0 {
+				t.Errorf("got %+v", got)
+			}
+		}
+	})
+	t.Run("other ways to the monitors", func(t *testing.T) {
+		addrs := must(must(cephconf.Load(lab.Conf, cephx.Name{})).Monitors())[0].String()
+		for _, args := range [][]string{
+			{"-c", os.DevNull, "-m", addrs, "--keyring", lab.Dir + "/keyring"},
+			{"-m", "v1:127.0.0.1", "--mon-host-override", addrs},
+			{"-m", "v1:127.0.0.1", "--monmap", lab.Dir + "/monmap"},
+		} {
+			if got := xioctl(plain, append(args, "fsid", "--format=plain")...); strings.TrimSpace(got.out) != lab.FSID {
+				t.Errorf("%v: %+v", args, got)
+			}
+		}
+	})
+	t.Run("key that is longer than its cipher's", func(t *testing.T) {
+		raw := must(base64.StdEncoding.DecodeString(must(must(cephconf.Load(lab.Conf, cephx.Name{})).Key()).Base64()))
+		raw[10] += 16 // The secret's length.
+		long := base64.StdEncoding.EncodeToString(append(raw, "sixteen more ..."...))
+		keyring := writeFile(t, filepath.Join(lab.Dir, "long"), "[client.long]\nkey = "+long+"\ncaps mon = allow r\n")
+		lab.Run(t, "ceph", "auth", "import", "-i", keyring)
+		if got := xioctl(plain, "--id", "long", "-k", keyring, "fsid"); got.status != 0 {
+			t.Errorf("got %+v", got)
+		}
 	})
 	t.Run("wrong key", func(t *testing.T) {
 		for _, kind := range []cephx.KeyType{cephx.AES, cephx.AES256K} {

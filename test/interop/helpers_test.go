@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -17,6 +18,19 @@ import (
 
 // patience is far more than anything here takes, even on a busy machine.
 const patience = 3 * time.Minute
+
+func TestMain(m *testing.M) {
+	// The caller's own Ceph settings must not lead a test to another cluster.
+	for _, variable := range []string{"CEPH_ARGS", "CEPH_CONF", "CEPH_KEYRING"} {
+		os.Unsetenv(variable)
+	}
+	var err error
+	if binaries.dir, err = os.MkdirTemp("", "binaries"); err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(binaries.dir)
+	m.Run()
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -70,10 +84,20 @@ func newMessenger(t *testing.T, cfg messenger.Config, policy messenger.Policy) *
 	return m
 }
 
-// build compiles a command of this repository without cgo.
+var binaries struct {
+	sync.Mutex
+	dir string
+}
+
+// build compiles a command of this repository without cgo, once.
 func build(t *testing.T, pkg string) string {
 	t.Helper()
-	binary := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	binaries.Lock()
+	defer binaries.Unlock()
+	binary := filepath.Join(binaries.dir, filepath.Base(pkg))
+	if _, err := os.Stat(binary); err == nil {
+		return binary
+	}
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary, cephlab.Source(pkg))
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
@@ -91,7 +115,7 @@ func execute(t *testing.T, env []string, binary string, args ...string) result {
 	t.Helper()
 	var out, errOut strings.Builder
 	cmd := exec.CommandContext(testContext(t), binary, args...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(append(os.Environ(), "CEPH_KEYRING="), env...), &out, &errOut
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), &out, &errOut
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		t.Fatal(err)
 	}

@@ -2,13 +2,16 @@ package interop
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/monclient"
 	"github.com/goxio/goxio/test/cephlab"
@@ -71,7 +74,15 @@ func TestSubscriberSeesEveryEpochAcrossAFailover(t *testing.T) {
 
 func TestMaps(t *testing.T) {
 	t.Parallel()
-	lab := cephlab.Start(t, cephlab.Options{NoOSD: true})
+	lab := cephlab.Start(t, cephlab.Options{NoOSD: true, Conf: "[mon]\nms_mon_service_mode = crc"})
+
+	t.Run("monitors that allow only crc mode", func(t *testing.T) {
+		cfg := must(monclient.LoadConfig(lab.Conf, cephx.Name{}))
+		cfg.Secure = true // Every other test here falls back.
+		if _, err := monclient.Connect(testContext(t), cfg); !errors.Is(err, cephx.ErrDenied) || !strings.Contains(err.Error(), "in the modes [crc]") {
+			t.Errorf("got %v", err)
+		}
+	})
 
 	t.Run("every encoding of the monitor map", func(t *testing.T) {
 		const required = entity.Features(0x0c01020042040000)
@@ -130,9 +141,24 @@ func TestClusterWithoutCephx(t *testing.T) {
 	for _, party := range []string{"cluster", "service", "client"} {
 		conf += fmt.Sprintf("auth_%s_required = none\n", party)
 	}
-	client := connect(t, cephlab.Start(t, cephlab.Options{NoOSD: true, Conf: conf}), "client.admin", nil)
+	lab := cephlab.Start(t, cephlab.Options{Conf: conf})
+	client := connect(t, lab, "client.admin", nil)
 	if client.Auth() != nil || osdEpoch(t, client) == 0 {
 		t.Error("the client has a key, or no map")
+	}
+	const fallback = "CEPH_ARGS=--auth-client-required=cephx,none"
+	for args, refusal := range map[string]string{
+		fallback:                                 "",
+		fallback + " -k " + lab.Dir + "/absent":  "",
+		fallback + " --id stranger":              "",
+		"CEPH_ARGS=--auth-client-required=cephx": "auth_client_required = cephx, from CEPH_ARGS",
+		fallback + " --ms-client-mode=secure":    "ms_client_mode = secure, from CEPH_ARGS",
+		"CEPH_ARGS=--ms-client-mode=secure":      "ms_client_mode = secure, from CEPH_ARGS",
+	} {
+		got := execute(t, []string{args}, build(t, "examples/cephobject"), "-c", lab.Conf, lab.Pool, "object", writeFile(t, lab.Dir+"/data", args))
+		if (got.status == 0) != (refusal == "") || !strings.Contains(got.errOut, refusal) {
+			t.Errorf("%s: %+v", args, got)
+		}
 	}
 }
 
