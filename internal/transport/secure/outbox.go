@@ -8,8 +8,9 @@ import (
 )
 
 const (
-	// maxBatch is the most plaintext that goes into one write below.
-	maxBatch = 256 << 10
+	// maxBatch is the most plaintext that goes into one write below. It has room for a
+	// large message's chunk and the headers around it, whose last bytes would cost a write more.
+	maxBatch = 256<<10 + maxPlaintext
 	// maxUnsent is passed only if the peer asks for new keys again and again, and reads nothing.
 	maxUnsent = 4 * maxBatch
 )
