@@ -19,8 +19,7 @@ type sockets struct{}
 func New() transport.Transport { return sockets{} }
 
 func (sockets) Dial(ctx context.Context, addr transport.Address, _ *trace.Log) (transport.Handle, error) {
-	dialer := net.Dialer{KeepAlive: noKeepAlive}
-	conn, err := dialer.DialContext(ctx, "tcp", addr.HostPort())
+	conn, err := dial(ctx, addr)
 	if err != nil {
 		return nil, err
 	}
