@@ -44,9 +44,10 @@ func dial(ctx context.Context, addr transport.Address) (net.Conn, error) {
 		if !pause(ctx) {
 			return
 		}
-		ips, _ := net.DefaultResolver.LookupHost(ctx, addr.Host) // the name's own try reports any error
+		// Unlike LookupHost, this returns as soon as ctx ends. The name's own try reports any error.
+		ips, _ := net.DefaultResolver.LookupIPAddr(ctx, addr.Host)
 		for i := 1; i < min(len(ips), maxAddresses) && (i == 1 || pause(ctx)); i++ {
-			others.Go(func() { _ = try(transport.Address{Host: ips[i], Port: addr.Port}) })
+			others.Go(func() { _ = try(transport.Address{Host: ips[i].String(), Port: addr.Port}) })
 		}
 	})
 	err := try(addr) // it fails only after trying every address
