@@ -41,9 +41,16 @@ linters:
             - {pkg: github.com/goxio/goxio/internal/core, desc: transports know nothing of sessions}
             - {pkg: github.com/goxio/goxio/nexus, desc: a higher layer}
         nexus:
-          files: ["**/mempool/**", "**/internal/verbs/**", "**/internal/transport/**", "**/nexus/**", "!$test"]
+          files: ["**/mempool/**", "**/internal/verbs/**", "**/internal/transport/**", "**/nexus/**", "**/internal/engine/**", "**/internal/admission/**", "!$test"]
           deny:
             - {pkg: github.com/goxio/goxio/session, desc: a higher layer}
+        engine:
+          files: ["**/internal/engine/**", "**/internal/admission/**", "!$test"]
+          deny:
+            - {pkg: github.com/goxio/goxio/nexus, desc: the engine serves any protocol}
+            - {pkg: github.com/goxio/goxio/internal/driver, desc: the engine knows only a core.Host}
+            - {pkg: github.com/goxio/goxio/xio, desc: a higher layer}
+            - {pkg: github.com/goxio/goxio/messenger, desc: a higher layer}
         session:
           files: ["**/mempool/**", "**/internal/verbs/**", "**/internal/transport/**", "**/internal/driver/**", "**/nexus/**", "**/session/**", "!$test"]
           deny:
@@ -54,7 +61,7 @@ linters:
           deny:
             - {pkg: github.com/goxio/goxio/messenger, desc: a higher layer}
         pure:
-          files: ["**/nexus/**", "**/session/**", "!$test"]
+          files: ["**/nexus/**", "**/session/**", "**/internal/engine/**", "**/internal/admission/**", "!$test"]
           deny:
             - {pkg: os, desc: protocol logic does no I/O}
             - {pkg: net$, desc: protocol logic does no I/O}

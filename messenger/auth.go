@@ -27,9 +27,7 @@ import (
 // Identity returns who the peer has proved to be with cephx. It is nil for an
 // unauthenticated peer, and as long as only this end has dialled.
 func (c *Conn) Identity() *cephx.Identity {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if id, ok := c.peer.Identity.(*cephx.Identity); ok {
+	if id, ok := c.standing.get().peer.Identity.(*cephx.Identity); ok {
 		return new(*id)
 	}
 	return nil

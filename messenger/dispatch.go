@@ -1,180 +1,76 @@
 package messenger
 
-import "sync"
+import (
+	"fmt"
 
-// dispatchQueue runs Dispatcher.Message on workers, which start as needed and then stay.
-// The throttles bound what it holds.
-//
-// mu guards it and every inbox, and is a leaf lock.
-type dispatchQueue struct {
-	handle  func(*Received)
-	limit   int
-	workers sync.WaitGroup
+	"go.uber.org/zap"
 
-	mu      sync.Mutex
-	work    sync.Cond
-	ready   priorityQueue[*inbox]
-	started int
-	idle    int
-	waking  bool // a worker is on its way, and will call the next if there is more
-	stopped bool
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
+)
+
+// owner is a Conn as its exchange sees it. It implements engine.Owner.
+type owner Conn
+
+type envelope struct {
+	wire.Envelope
+	c *Conn
 }
 
-// An inbox holds one connection's messages in order of arrival.
-type inbox struct {
-	rank
-	head, tail *Received
-	length     int
-	running    int
-	exclusive  bool   // a handler runs that the next must not overlap
-	closed     error  // why new messages are dropped
-	afterward  func() // runs once the inbox is empty and no handler runs
-}
+func (e envelope) Wanted() { e.c.session.Wanted() }
 
-func newDispatchQueue(handle func(*Received), workers int) *dispatchQueue {
-	d := &dispatchQueue{handle: handle, limit: workers}
-	d.work.L = &d.mu
-	return d
-}
+var requests engine.Views[Received]
 
-// push takes over a reference to r.
-func (d *dispatchQueue) push(b *inbox, r *Received) {
-	d.mu.Lock()
-	if cause := b.closed; cause != nil {
-		d.mu.Unlock()
-		r.drop(cause)
-		r.Release()
-		return
+func (o *owner) Inline(in *engine.Incoming) bool {
+	c, d := (*Conn)(o), &o.messenger.cfg.Dispatcher
+	if in.Role == engine.Signal {
+		c.session.Signal(in.Ref())
+		return true
 	}
-	if b.head == nil {
-		b.head = r
-	} else {
-		b.tail.next = r
+	r := c.receive(requests.Next(), in, true)
+	if d.Fast != nil && d.Fast(r) {
+		return true
 	}
-	b.tail = r
-	b.length++
-	d.schedule(b)
-	d.wake()
-	d.mu.Unlock()
+	if d.Message == nil {
+		if n := c.messenger.unhandled.Add(1); trace.Worth(n) {
+			c.log.Debug("msg not handled", zap.Uint16("type", r.Type), zap.Uint64("count", n))
+		}
+		_ = r.Fail(fmt.Errorf("no dispatcher takes messages of type %d", r.Type)) // only a call can be told
+	}
+	return d.Message == nil
 }
 
-func (d *dispatchQueue) schedule(b *inbox) {
-	if b.head != nil && !b.queued() && !b.exclusive && b.running < (d.limit+1)/2 {
-		d.ready.add(b, b.head.Priority)
-	}
+func (o *owner) Handle(in *engine.Incoming) {
+	d := &o.messenger.cfg.Dispatcher
+	d.Message((*Conn)(o).receive(requests.Next(), in, d.Fast == nil))
 }
 
-func (d *dispatchQueue) wake() {
+func (o *owner) Complete(callback any, in *engine.Incoming, err error) {
+	onReply, isCall := callback.(func(*Received, error))
 	switch {
-	case d.waking || d.ready.Len() == 0:
-	case d.idle > 0:
-		d.waking = true
-		d.idle--
-		d.work.Signal()
-	case d.started < d.limit:
-		d.waking = true
-		d.started++
-		d.workers.Go(d.serve)
+	case !isCall:
+		callback.(func(error))(err)
+	case in == nil:
+		onReply(nil, err)
+	default:
+		onReply((*Conn)(o).answer(in), nil)
 	}
 }
 
-func (d *dispatchQueue) serve() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for {
-		d.waking = false
-		for d.ready.Len() > 0 {
-			d.run(d.ready.take())
-		}
-		if d.stopped {
-			return
-		}
-		d.idle++
-		d.work.Wait()
+// answer returns the application's face of an answer, which is recycled with it.
+func (c *Conn) answer(in *engine.Incoming) *Received {
+	r, ok := in.View.(*Received)
+	if !ok {
+		r = new(Received)
+		in.View = r
 	}
+	r.Encode = nil
+	return c.receive(r, in, true)
 }
 
-// run handles b's oldest message, and lets go of mu meanwhile.
-func (d *dispatchQueue) run(b *inbox) {
-	r := b.head
-	b.head, r.next = r.next, nil
-	b.length--
-	b.running++
-	exclusive := r.call == nil
-	b.exclusive = exclusive
-	d.schedule(b)
-	d.wake()
-	d.unlocked(func() {
-		d.handle(r)
-		r.Release()
-	})
-	b.running--
-	if exclusive {
-		b.exclusive = false
-	}
-	d.schedule(b)
-	d.settle(b)
-}
+func (*owner) Place([]byte, int) *mempool.Buffer { return nil }
 
-func (d *dispatchQueue) settle(b *inbox) {
-	if f := b.afterward; f != nil && b.head == nil && b.running == 0 {
-		b.afterward = nil
-		d.wake()
-		d.unlocked(f)
-	}
-}
-
-func (d *dispatchQueue) unlocked(f func()) {
-	d.mu.Unlock()
-	defer d.mu.Lock()
-	f()
-}
-
-// close takes no more messages into b, and runs f once all of them are handled: here, or on
-// the worker that handles the last.
-func (d *dispatchQueue) close(b *inbox, cause error, f func()) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	b.closed, b.afterward = cause, f
-	d.settle(b)
-}
-
-// discard drops b's messages; if forGood, also those still to come.
-func (d *dispatchQueue) discard(b *inbox, cause error, forGood bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if forGood {
-		b.closed = cause
-	}
-	if b.queued() {
-		d.ready.remove(b)
-	}
-	r := b.head
-	b.head, b.tail, b.length = nil, nil, 0
-	d.unlocked(func() {
-		for r != nil {
-			next := r.next
-			r.drop(cause)
-			r.Release()
-			r = next
-		}
-	})
-	d.settle(b)
-}
-
-func (d *dispatchQueue) waiting(b *inbox) (n int, oldest stamp) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if b.head != nil {
-		oldest = b.head.since
-	}
-	return b.length, oldest
-}
-
-// stop lets the workers end. Every inbox is closed and empty by now.
-func (d *dispatchQueue) stop() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.stopped = true
-	d.work.Broadcast()
-}
+func (*owner) RemoteError(text string) error { return &xio.RemoteError{Text: text} }

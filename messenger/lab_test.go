@@ -59,6 +59,23 @@ func eachWire(t *testing.T, test func(*testing.T, *lab)) {
 
 func inMemory(t *testing.T, test func(*testing.T, *lab)) { onTransport(t, "memory", test) }
 
+// onVirtualWires runs a test on virtual time, on an xio wire and on msgr2.
+func onVirtualWires(t *testing.T, test func(*testing.T, *lab)) {
+	for _, transport := range []string{"memory", "memory-v2"} {
+		t.Run(transport, func(t *testing.T) { onTransport(t, transport, test) })
+	}
+}
+
+func (l *lab) onMsgr2() bool { return strings.HasSuffix(l.transport, "v2") }
+
+// host names a node in the network in memory. msgr2 needs an IP address.
+func (l *lab) host(name entity.Name) string {
+	if l.onMsgr2() {
+		return fmt.Sprintf("10.0.%d.%d", name.Type, name.Num+1)
+	}
+	return name.String()
+}
+
 func onTransport(t *testing.T, transport string, test func(*testing.T, *lab)) {
 	run := func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 10*patience)
@@ -66,7 +83,7 @@ func onTransport(t *testing.T, transport string, test func(*testing.T, *lab)) {
 		test(t, &lab{t: t, ctx: ctx, transport: transport, network: xiotest.NewNetwork(1), sockets: new(cuttable)})
 	}
 	switch {
-	case transport == "memory":
+	case strings.HasPrefix(transport, "memory"):
 		synctest.Test(t, run)
 	case transport == "shm" && runtime.GOOS != "linux":
 		t.Skip("shared memory needs Linux")
@@ -85,6 +102,8 @@ func (l *lab) address(name entity.Name, transport string) string {
 	switch transport {
 	case "memory":
 		return "tcp://" + name.String() + ":7000"
+	case "memory-v2":
+		return "v2:" + l.host(name) + ":7000"
 	case "rdma":
 		return "rdma://" + rdmaHost + ":0"
 	case "shm":
@@ -137,8 +156,8 @@ func (l *lab) start(name entity.Name, spec nodeSpec) *node {
 	l.must(err)
 	spec.endpoint.Pool, spec.endpoint.Logger = pool, spec.Logger
 	switch l.transport {
-	case "memory":
-		spec.endpoint.Network = l.network.Host(name.String())
+	case "memory", "memory-v2":
+		spec.endpoint.Network = l.network.Host(l.host(name))
 	case "tcp":
 		if l.sockets.wanted {
 			spec.endpoint.Network = l.sockets
@@ -352,14 +371,34 @@ func (l *lab) receipt(c *messenger.Conn, msg messenger.Message) <-chan error {
 	return outcome
 }
 
+// call fails the test unless it is answered in time.
+func (l *lab) call(c *messenger.Conn, msg messenger.Message, limit time.Duration) {
+	l.t.Helper()
+	ctx, cancel := context.WithTimeout(l.ctx, limit)
+	defer cancel()
+	reply, err := c.Call(ctx, msg)
+	if reply.Release(); err != nil {
+		l.t.Errorf("%v\n%+v", err, c.Snapshot())
+	}
+}
+
+// together runs f on n goroutines, and waits for them.
+func together(n int, f func(i int)) {
+	var all sync.WaitGroup
+	for i := range n {
+		all.Go(func() { f(i) })
+	}
+	all.Wait()
+}
+
 // cut breaks the connections between two nodes; on real TCP, all of the lab's.
 func (l *lab) cut(a, b *node) {
-	l.network.Cut(a.peer.Name.String(), b.peer.Name.String())
+	l.network.Cut(l.host(a.peer.Name), l.host(b.peer.Name))
 	l.sockets.cut()
 }
 
 func (l *lab) faults(from, to *node, faults xiotest.Faults) {
-	l.network.Link(from.peer.Name.String(), to.peer.Name.String()).SetFaults(faults)
+	l.network.Link(l.host(from.peer.Name), l.host(to.peer.Name)).SetFaults(faults)
 }
 
 // whereCutsWork runs a test on the transports whose connections the lab can cut.

@@ -46,7 +46,7 @@ type Message struct {
 
 	// Encode, unless nil, completes a copy of the message once the features shared with the
 	// peer are known: it can set the versions and the three parts. It may run after Send has
-	// returned, on another goroutine, and again if the message has to wait.
+	// returned, on another goroutine, and again if the peer restarts meanwhile.
 	Encode func(entity.Features, *Message) error
 }
 
@@ -56,18 +56,33 @@ func (m Message) DataLen() int { return xio.Message{Data: m.Data}.Len() }
 // DataBytes returns the data as one slice. It copies only if there are several segments.
 func (m Message) DataBytes() []byte { return xio.Message{Data: m.Data}.Bytes() }
 
-// lower gives m the wire's shape. It goes field by field, since copies of whole structs stall.
-func (m *Message) lower(out *wire.Message) {
-	out.Tid, out.Type, out.Priority = m.Tid, m.Type, m.priority()
-	out.Version, out.CompatVersion, out.DataOffset = m.Version, m.CompatVersion, m.DataOffset
-	out.Front, out.Middle, out.Data = m.Front, m.Middle, m.Data
+// A packed is the room, on its sender's stack, in which a message takes the engine's shape.
+type packed struct {
+	header   [wire.HeaderSize]byte
+	segments [4]mempool.Segment
+}
+
+func (p *packed) pack(m *Message) (header []byte, data []mempool.Segment) {
+	data, has := wire.Pack(p.segments[:0], m.Front, m.Middle, m.Data)
+	h := wire.Header{Tid: m.Tid, Type: m.Type, Priority: m.priority(), Version: m.Version, CompatVersion: m.CompatVersion, DataOffset: m.DataOffset}
+	h.Put(&p.header, wire.KindMessage, has)
+	return p.header[:], data
+}
+
+// setHeader and setParts are the reverse of pack.
+func (m *Message) setHeader(header []byte) {
+	var h wire.Header
+	h.Get(header)
+	m.Tid, m.Type, m.Priority = h.Tid, h.Type, h.Priority
+	m.Version, m.CompatVersion, m.DataOffset = h.Version, h.CompatVersion, h.DataOffset
+}
+
+func (m *Message) setParts(header []byte, segments []mempool.Segment) {
+	front, middle, data := wire.Unpack(header, segments)
+	m.Front, m.Middle, m.Data = front.Bytes, middle.Bytes, data
 }
 
 func (m *Message) priority() uint16 { return cmp.Or(m.Priority, PriorityDefault) }
-
-func (m *Message) payload() wire.Payload {
-	return wire.Payload{Front: m.Front, Middle: m.Middle, Data: m.Data}
-}
 
 func (m *Message) check() error {
 	if len(m.Data) > MaxDataSegments {

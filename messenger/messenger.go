@@ -7,10 +7,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/budget"
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/mempool"
@@ -24,16 +24,14 @@ import (
 type Messenger struct {
 	cfg        Config
 	endpoint   *xio.Endpoint
-	shared     xio.Config // the endpoint's, with its defaults
 	log        *trace.Log
 	wires      map[entity.Kind]wire.Wire
 	policies   *policies
-	dispatch   *dispatchQueue
-	clock      coarseClock
-	callers    sync.Pool
-	background sync.WaitGroup // every Conn until its last callback, and their pumps
+	workers    *budget.Budget
+	background sync.WaitGroup // every Conn until its last callback
 	release    func() error
 	denials    atomic.Uint64
+	unhandled  atomic.Uint64
 
 	bound atomic.Pointer[entity.AddrVec] // read under any lock
 
@@ -60,13 +58,11 @@ func New(cfg Config) (*Messenger, error) {
 			return nil, fmt.Errorf("messenger: %w", err)
 		}
 	}
-	log = log.Under(trace.Of(endpoint)).With(trace.ID("endpoint", endpoint.ID()), zap.Stringer("messenger", cfg.Name))
+	log = log.Under(core.Unseal(endpoint).Log).With(trace.ID("endpoint", endpoint.ID()), zap.Stringer("messenger", cfg.Name))
 	m := &Messenger{
-		cfg: cfg, endpoint: endpoint, shared: core.EndpointConfig(endpoint).(xio.Config), log: log,
+		cfg: cfg, endpoint: endpoint, log: log,
 		policies: newPolicies(log),
-		dispatch: newDispatchQueue(cfg.Dispatcher.Message, cfg.Workers),
-		clock:    coarseClock{origin: time.Now()},
-		callers:  sync.Pool{New: newCaller},
+		workers:  budget.New(int64(cfg.Workers), 0),
 		table:    make(map[peerKey]*Conn),
 		conns:    make(map[*Conn]struct{}),
 	}
@@ -74,8 +70,7 @@ func New(cfg Config) (*Messenger, error) {
 	m.release = sync.OnceValue(m.closeWires)
 	m.wires = map[entity.Kind]wire.Wire{
 		entity.KindXio: xiowire.New(host{m}, xiowire.Config{
-			Endpoint: endpoint, Log: log, Throttle: m.policies.throttle,
-			AlignData: cfg.AlignData, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks,
+			Endpoint: endpoint, Log: log, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks,
 			Authenticate: m.authenticator, Verify: m.verifyClaim,
 		}),
 		entity.KindV2: m.newMsgr2(),
@@ -155,7 +150,8 @@ func (m *Messenger) bind(ctx context.Context, texts []string) error {
 
 // Shutdown admits no more connections, closes each as Conn.Close does, and waits for the
 // dispatcher. When ctx ends first, it marks down the rest and leaves running handlers behind.
-// It reports the losses of connections that were still open.
+// It reports the losses of connections that were still open. For a peer that has vanished, and
+// is owed nothing but replies, it waits only two seconds.
 func (m *Messenger) Shutdown(ctx context.Context) error {
 	conns := m.stop()
 	errs := make([]error, len(conns))
@@ -163,14 +159,14 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 	for i, c := range conns {
 		closing.Go(func() {
 			if c.Err() == nil {
-				errs[i] = c.Close(ctx)
+				errs[i] = c.close(ctx, true)
 			}
 		})
 	}
 	closing.Wait()
 	idle := make(chan struct{})
 	go func() {
-		m.wait()
+		m.background.Wait()
 		close(idle)
 	}()
 	select {
@@ -186,7 +182,7 @@ func (m *Messenger) Shutdown(ctx context.Context) error {
 func (m *Messenger) Close() error {
 	m.stop()
 	m.abortAll(ErrClosed)
-	m.wait()
+	m.background.Wait()
 	return m.release()
 }
 
@@ -195,12 +191,6 @@ func (m *Messenger) stop() []*Conn {
 	m.stopping = true
 	m.mu.Unlock()
 	return m.allConns()
-}
-
-func (m *Messenger) wait() {
-	m.background.Wait()
-	m.dispatch.stop()
-	m.dispatch.workers.Wait()
 }
 
 func (m *Messenger) closeWires() (err error) {

@@ -19,16 +19,10 @@ type CephTimeouts struct {
 	Resume time.Duration
 }
 
-// newMsgr2 shares the endpoint's pool, network, message limit and back-off.
 func (m *Messenger) newMsgr2() *msgr2.Wire {
-	shared, timeouts := &m.shared, m.cfg.Ceph
-	cfg := msgr2.Config{
-		Pool: shared.Pool, MaxMessageSize: shared.MaxMessageSize, MinBackoff: shared.MinBackoff, MaxBackoff: shared.MaxBackoff,
-		Log: m.log, Auth: m.cfg.Auth, AllowUnauthenticated: m.cfg.AllowUnauthenticated, AlignData: m.cfg.AlignData,
+	timeouts := m.cfg.Ceph
+	return msgr2.New(host{m}, msgr2.Config{
+		Endpoint: m.endpoint, Log: m.log, Auth: m.cfg.Auth, AllowUnauthenticated: m.cfg.AllowUnauthenticated,
 		HandshakeTimeout: timeouts.Handshake, PeerTimeout: timeouts.Silence, ResumeWindow: timeouts.Resume,
-	}
-	if shared.Network != nil {
-		cfg.Dial, cfg.Listen = shared.Network.DialContext, shared.Network.Listen
-	}
-	return msgr2.New(host{m}, cfg)
+	})
 }

@@ -6,9 +6,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/admission"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/xio"
 )
 
 const (
@@ -94,7 +94,7 @@ type policies struct {
 	mu        sync.Mutex
 	fallback  Policy
 	byType    map[entity.Type]Policy
-	throttles map[entity.Type]*xio.Throttle
+	throttles map[entity.Type]*admission.Throttle
 }
 
 func newPolicies(log *trace.Log) *policies {
@@ -102,7 +102,7 @@ func newPolicies(log *trace.Log) *policies {
 		log:       log,
 		fallback:  LosslessPeer(),
 		byType:    make(map[entity.Type]Policy),
-		throttles: make(map[entity.Type]*xio.Throttle),
+		throttles: make(map[entity.Type]*admission.Throttle),
 	}
 }
 
@@ -128,12 +128,13 @@ func (ps *policies) get(t entity.Type) Policy {
 	return ps.lookup(t)
 }
 
-func (ps *policies) throttle(t entity.Type) *xio.Throttle {
+func (ps *policies) throttle(t entity.Type) *admission.Throttle {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.throttles[t] == nil {
 		messages, bytes := ps.lookup(t).limits()
-		ps.throttles[t] = xio.NewThrottle(messages, bytes)
+		ps.throttles[t] = new(admission.Throttle)
+		ps.throttles[t].SetLimits(messages, bytes)
 		ps.log.Trace("throttle chosen", zap.Stringer("peer_type", t), zap.Int64("messages", messages), zap.Int64("bytes", bytes))
 	}
 	return ps.throttles[t]

@@ -3,6 +3,7 @@ package messenger_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -302,7 +303,7 @@ func TestMarkDownFreesBuffersWakesSendersAndGivesEachOutcome(t *testing.T) {
 		buffer := wrapped(32<<10, freed)
 		msg.Data[0] = buffer.Segment()
 		var outcomes []<-chan error
-		for c.Snapshot().Queued < 4 || k.seen() == 0 {
+		for c.Snapshot().Queued < 4 || k.seen() == 0 || !strings.Contains(c.Snapshot().WaitingFor, "credit") {
 			outcome := make(chan error, 1)
 			if c.Start(l.ctx, msg, messenger.Op{NoWait: true, OnReceipt: func(err error) { outcome <- err }}) == nil {
 				outcomes = append(outcomes, outcome)

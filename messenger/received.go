@@ -3,9 +3,10 @@ package messenger
 import (
 	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
 
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -18,18 +19,8 @@ type Received struct {
 	Seq uint64
 
 	conn *Conn
-	in   wire.Inbound
-	call wire.Call
-
-	next  *Received // in its connection's inbox
-	since stamp     // when it was put there
-
-	// A message that is never retained needs no count. kept is set during delivery, before
-	// any other goroutine can have the message.
-	kept        bool
-	delaysClose bool // while kept
-	refs        atomic.Int32
-	answered    atomic.Bool
+	ref  engine.Ref
+	call bool // on an xio wire
 }
 
 // A Footer holds the checksums that the link verified, as standard CRC-32C.
@@ -44,85 +35,75 @@ const (
 	FooterNoCRC    = wire.FlagNoCRC    // the link has no checksums, and the CRCs are zero
 )
 
-var receivedPool = sync.Pool{New: func() any { return new(Received) }}
-
-func (c *Conn) receive(h wire.Header, in wire.Inbound, call wire.Call) *Received {
-	r := receivedPool.Get().(*Received)
-	r.Seq, r.Tid, r.Type, r.Priority = h.Seq, h.Tid, h.Type, h.Priority
-	r.Version, r.CompatVersion, r.DataOffset = h.Version, h.CompatVersion, h.DataOffset
-	r.conn, r.in, r.call = c, in, call
-	r.locate()
-	if c.log.On() {
+// receive fills in r. first says that the application has not seen the message before.
+func (c *Conn) receive(r *Received, in *engine.Incoming, first bool) *Received {
+	r.setHeader(in.Header)
+	r.Seq, r.conn, r.ref, r.call = in.Seq, c, in.Ref(), in.Type == frames.TypeCall
+	if r.locate(); first && c.log.On() {
 		c.traceReceived(r)
 	}
 	return r
 }
 
-func (r *Received) locate() { r.Front, r.Middle, r.Data = r.in.Parts() }
+func (r *Received) locate() {
+	in := r.ref.Incoming()
+	r.setParts(in.Header, in.Data)
+}
 
 // Conn returns the connection that the message came by.
 func (r *Received) Conn() *Conn { return r.conn }
 
 // Footer returns the message's checksums, without reading its bytes again.
-func (r *Received) Footer() Footer { return Footer(r.in.Footer()) }
+func (r *Received) Footer() Footer { return Footer(wire.FooterOf(r.ref.Incoming())) }
 
 // Context ends when the connection does. For a call on an xio wire it also ends when the
 // caller gives up, or the message is released.
 func (r *Received) Context() context.Context {
-	if r.call != nil {
-		return r.call.Context()
+	if r.call {
+		return r.ref.Context()
 	}
 	return r.conn.ctx
 }
 
-// Reply sends msg with r's tid, and never waits. On xio wires the first reply to a call
-// passes the caller's throttle and both ends' queues, so it can overtake other messages.
-// An answer that must keep its place can be sent with Conn.Send and r's tid instead.
+// Reply sends msg with r's tid. It never waits, and never fails for lack of room. On xio wires
+// the first reply to a call passes the caller's throttle and both ends' queues, so it can
+// overtake other messages. An answer that must keep its place can be sent with Conn.Send and
+// r's tid instead. After r's last release Reply fails, and sends nothing.
 func (r *Received) Reply(msg Message) (err error) {
 	c := r.conn
 	msg.Tid = r.Tid
-	if r.call == nil || r.answered.Swap(true) {
-		return c.start(context.Background(), &msg, Op{NoWait: true}, laneReply)
-	}
 	if err = msg.check(); err == nil && msg.Encode != nil {
 		msg, err = msg.encoded(c.Features())
 	}
-	if err == nil {
-		var out wire.Message
-		msg.lower(&out)
-		err = r.call.Reply(out.Header, out.Payload)
-	}
 	if err != nil {
-		_ = r.call.Fail(err) // the caller should not wait; if the session is gone, it does not
-		return wire.NotSent(err)
+		_ = r.Fail(err) // a caller should not wait for it
+		return core.NotSent(err)
 	}
-	if c.log.On() {
+	var p packed
+	header, data := p.pack(&msg)
+	err = r.ref.Reply(header, data, &engine.Op{Type: frames.TypeSend, Class: engine.Answer, Priority: msg.priority()})
+	if err == nil && c.log.On() {
 		c.traceMessage("msg replied", &msg)
 	}
-	return nil
+	return err
 }
 
 // Fail ends a call with an *xio.RemoteError that holds cause's text. msgr2 has no such
 // thing, so a protocol for both wires puts its errors in replies.
 func (r *Received) Fail(cause error) error {
-	if r.call == nil || r.answered.Swap(true) {
-		return wire.NotSent(errors.New("only an unanswered call on an xio wire can be failed"))
+	switch {
+	case !r.call:
+		return core.NotSent(errors.New("only an unanswered call on an xio wire can be failed"))
+	case cause == nil:
+		return r.ref.Fail("no cause given")
 	}
-	return r.call.Fail(cause)
+	return r.ref.Fail(cause.Error())
 }
 
 // Retain keeps the message until a matching Release. Inside Dispatcher.Fast or Op.OnReply
 // it may move the bytes: read Front, Middle and Data again afterwards.
 func (r *Received) Retain() {
-	switch {
-	case r.in == nil:
-		panic("messenger: Retain of a released message")
-	case r.kept:
-		r.refs.Add(1)
-	default:
-		r.kept, r.delaysClose = true, r.delaysClose && r.conn.hold()
-		r.refs.Store(2)
-		r.in.Retain()
+	if moved := r.ref.Retain(); moved {
 		r.locate()
 	}
 }
@@ -130,43 +111,7 @@ func (r *Received) Retain() {
 // Release undoes a Retain, or frees the reply that Conn.Call returned. It panics if there
 // was no reference to release, and does nothing to a nil Received.
 func (r *Received) Release() {
-	if r == nil {
-		return
+	if r != nil {
+		r.ref.Release()
 	}
-	switch refs := r.refs.Add(-1); {
-	case refs < 0:
-		panic("messenger: message released twice")
-	case refs == 0:
-		r.free()
-	}
-}
-
-// delivered drops the reference of the goroutine that delivered r.
-func (r *Received) delivered() {
-	if r.kept {
-		r.Release()
-	} else {
-		r.free()
-	}
-}
-
-// drop keeps the caller of a message that no handler will see from waiting for it.
-func (r *Received) drop(cause error) {
-	if r.call != nil && !r.answered.Swap(true) {
-		_ = r.call.Fail(cause) // fails only if the session is gone, which tells the caller too
-	}
-}
-
-func (r *Received) free() {
-	if r.call != nil && !r.answered.Load() {
-		r.call.Defer()
-	}
-	if r.kept {
-		r.in.Release()
-		if r.delaysClose {
-			r.conn.letGo()
-		}
-	}
-	*r = Received{}
-	receivedPool.Put(r)
 }

@@ -5,11 +5,13 @@ import (
 	"errors"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/internal/engine"
+	frames "github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/messenger/entity"
 )
 
 // An Op says how Conn.Start reports a message's outcome. Set at most one callback. It runs
-// on one of the library's goroutines, or inside MarkDown, and must not block.
+// on one of the library's goroutines, and must not block.
 type Op struct {
 	// OnReply makes the message a call. The reply is valid until it returns, unless retained.
 	OnReply func(*Received, error)
@@ -20,138 +22,91 @@ type Op struct {
 	NoWait bool
 }
 
-var (
-	errQueueFull    = wire.NotSent(ErrFull)
-	errTwoCallbacks = errors.New("an Op cannot have both OnReply and OnReceipt")
-)
+var errTwoCallbacks = errors.New("an Op cannot have both OnReply and OnReceipt")
 
 // Send queues a one-way message, and waits only for room. If the message is lost later,
 // Flush says so.
 func (c *Conn) Send(ctx context.Context, msg Message) error {
-	return c.start(ctx, &msg, Op{}, laneOf(&msg))
+	return c.send(ctx, &msg, &engine.Op{Type: frames.TypeSend}, true)
 }
 
 // TrySend is Send that fails with ErrFull where that would wait.
 func (c *Conn) TrySend(msg Message) error {
-	return c.start(context.Background(), &msg, Op{NoWait: true}, laneOf(&msg))
+	return c.send(context.Background(), &msg, &engine.Op{Type: frames.TypeSend}, false)
 }
 
 // Start is Send with a callback for the outcome. After an error the message was not sent
 // and there is no callback; otherwise there is exactly one, at the latest when ctx ends.
 func (c *Conn) Start(ctx context.Context, msg Message, op Op) error {
-	if op.OnReply != nil && op.OnReceipt != nil {
-		return wire.NotSent(errTwoCallbacks)
+	submission := engine.Op{Type: frames.TypeSend}
+	switch {
+	case op.OnReply != nil && op.OnReceipt != nil:
+		return core.NotSent(errTwoCallbacks)
+	case op.OnReply != nil:
+		submission.Type, submission.Callback = frames.TypeCall, op.OnReply
+	case op.OnReceipt != nil:
+		submission.Type, submission.Callback = frames.TypeReceipt, op.OnReceipt
 	}
-	return c.start(ctx, &msg, op, laneOf(&msg))
+	return c.send(ctx, &msg, &submission, !op.NoWait)
 }
 
 // Call sends msg and waits for the peer's message with the same tid, which the caller must
 // release. A call that the peer never answers lasts until ctx or the session ends.
 func (c *Conn) Call(ctx context.Context, msg Message) (*Received, error) {
-	w := c.messenger.callers.Get().(*caller)
-	defer c.messenger.callers.Put(w)
-	if err := c.start(ctx, &msg, w.op, laneOf(&msg)); err != nil {
+	w := c.x.Out.Waiter()
+	reply, err := c.x.Out.Await(ctx, w, c.send(ctx, &msg, &engine.Op{Type: frames.TypeCall, Waiter: w}, true))
+	if err != nil {
 		return nil, err
 	}
-	result := <-w.done
-	return result.reply, result.err
+	return c.answer(reply), nil
 }
 
-// A caller turns a callback into a return.
-type caller struct {
-	op   Op
-	done chan callResult
-}
+// Flush waits until the peer has handled every message sent before it; on msgr2, see
+// Op.OnReceipt. It fails if a message without a callback was lost since the last Flush.
+func (c *Conn) Flush(ctx context.Context) error { return c.x.Out.Flush(ctx) }
 
-type callResult struct {
-	reply *Received
-	err   error
-}
-
-func newCaller() any {
-	w := &caller{done: make(chan callResult, 1)}
-	w.op.OnReply = func(reply *Received, err error) {
-		if err == nil {
-			reply.Retain()
+// send gives msg a tid if it is a call that needs one, and queues it.
+func (c *Conn) send(ctx context.Context, msg *Message, op *engine.Op, wait bool) (err error) {
+	if err = msg.check(); err != nil {
+		return core.NotSent(err)
+	}
+	for pickTid := op.Type == frames.TypeCall && msg.Tid == 0; ; {
+		if pickTid {
+			msg.Tid = c.lastTid.Add(1)
 		}
-		w.done <- callResult{reply, err}
-	}
-	return w
-}
-
-// start hands msg straight to the wire if nothing is queued ahead of it and there is room.
-func (c *Conn) start(ctx context.Context, msg *Message, op Op, lane lane) error {
-	if ctx.Err() != nil {
-		return wire.NotSent(core.ContextError(ctx))
-	}
-	if err := msg.check(); err != nil {
-		return wire.NotSent(err)
-	}
-	c.mu.Lock()
-	if c.pumping || !c.up || c.refusal(lane) != nil {
-		c.mu.Unlock()
-		return c.enqueue(ctx, msg, op, lane)
-	}
-	p, err := c.track(ctx, msg.Tid, op)
-	if p != nil {
-		p.lent = true
-	}
-	c.mu.Unlock()
-	if err != nil {
-		return wire.NotSent(err)
-	}
-	if err = c.offer(ctx, msg, p, op.OnReply != nil); err == nil || c.withdraw(p) {
-		return nil
-	}
-	if wire.IsFull(err) {
-		return c.enqueue(ctx, msg, op, lane)
-	}
-	return wire.NotSent(err)
-}
-
-// offer gives msg to the wire. If that succeeds, p may already be settled and reused.
-func (c *Conn) offer(ctx context.Context, msg *Message, p *pending, call bool) error {
-	if p != nil {
-		msg.Tid = p.tid
-	}
-	if msg.Encode != nil {
-		encoded, err := msg.encoded(c.Features())
-		if err != nil {
+		if op.Tid = msg.Tid; msg.Encode == nil {
+			err = c.queue(ctx, msg, op, wait)
+		} else {
+			err = c.queueDraft(ctx, msg, op, wait)
+		}
+		if err == nil || !pickTid || !errors.Is(err, engine.ErrTidInUse) {
 			return err
 		}
-		msg = &encoded
 	}
-	out := wire.Message{Call: call}
-	msg.lower(&out)
-	if p == nil {
-		ctx = context.Background() // nobody would learn that it was withdrawn
-	} else {
-		out.Outcome = p
-	}
-	err := c.session.TrySend(ctx, out)
-	if err == nil && c.log.On() {
-		c.traceMessage("msg sent", msg)
-	}
-	return err
 }
 
-// withdraw forgets p, which the wire did not take. It reports whether it came too late:
-// the context has ended, and the callback has told the sender.
-func (c *Conn) withdraw(p *pending) (told bool) {
-	if p == nil {
-		return false
+func (c *Conn) queue(ctx context.Context, msg *Message, op *engine.Op, wait bool) error {
+	if op.Priority, op.Class = msg.priority(), engine.Ordinary; op.Priority >= PriorityHigh {
+		op.Class = engine.Urgent
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	told, p.lent = p.settled, false
-	c.settle(p)
-	return told
+	var p packed
+	header, data := p.pack(msg)
+	return c.x.Out.Send(ctx, header, data, op, wait)
 }
 
-// refusal says why the connection takes no more messages. Replies may go out while it closes.
-func (c *Conn) refusal(lane lane) error {
-	if c.err == nil && c.closing && lane != laneReply {
-		return ErrClosed
+// queueDraft encodes msg now if the peer's features are known, and otherwise leaves that for when they are.
+func (c *Conn) queueDraft(ctx context.Context, msg *Message, op *engine.Op, wait bool) (err error) {
+	d := newDraft(msg)
+	defer d.Release()
+	for op.Draft = d; ; {
+		encoded := Message{Tid: msg.Tid, Type: msg.Type, Priority: msg.Priority}
+		if op.Features = c.encodeFor.Load(); op.Features != engine.Unencoded {
+			if encoded, err = d.msg.encoded(entity.Features(op.Features)); err != nil {
+				return core.NotSent(err)
+			}
+		}
+		if err = c.queue(ctx, &encoded, op, wait); !errors.Is(err, engine.ErrStaleDraft) {
+			return err
+		}
 	}
-	return c.err
 }

@@ -72,7 +72,7 @@ func (ps *policies) snapshot() (s []ThrottleSnapshot) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	for t, throttle := range ps.throttles {
-		u := core.ThrottleBudget(throttle).Usage()
+		u := throttle.Usage()
 		s = append(s, ThrottleSnapshot{t, u.Count, u.MaxCount, u.Bytes, u.MaxBytes, u.Waiting})
 	}
 	slices.SortFunc(s, func(a, b ThrottleSnapshot) int { return cmp.Compare(a.Type, b.Type) })
@@ -81,27 +81,27 @@ func (ps *policies) snapshot() (s []ThrottleSnapshot) {
 
 // Snapshot returns the connection's state.
 func (c *Conn) Snapshot() ConnSnapshot {
-	link, clock := c.session.Status(), &c.messenger.clock
-	undispatched, oldest := c.messenger.dispatch.waiting(&c.inbox)
+	link, now, clock := c.wireSession().Status(), c.standing.get(), core.Unseal(c.messenger.endpoint).Host.Now()
+	c.x.Lock()
+	x := c.x.Status()
+	c.x.Unlock()
 	s := ConnSnapshot{
-		ID: c.id, Session: link.Session, Peer: c.Peer(), Accepted: c.accepted, Features: c.Features(),
-		Transport: link.Transport, Local: link.Local, Remote: link.Remote, Reconnects: link.Reconnects,
+		ID: c.id, Session: link.Session, Peer: c.Peer(), Accepted: c.accepted, Lossy: now.peer.Lossy, Features: c.Features(),
+		Transport: link.Transport, Local: link.Local, Remote: link.Remote, Reconnects: link.Reconnects, RemoteResets: now.resets,
 		Sent: link.Sent, Acknowledged: link.Acknowledged, Received: link.Received,
-		Undispatched: undispatched, OldestUndispatched: clock.age(oldest),
+		Queued: x.Queued, Calls: x.Calls, Undispatched: x.Undispatched,
+		OldestQueued: x.OldestQueued.Age(clock), OldestUndispatched: x.OldestUndispatched.Age(clock),
+		Up: now.isUp(), InState: time.Since(now.since),
+		Fault: errorText(cmp.Or(now.err, now.fault)), FirstFault: errorText(now.firstFault), LastFault: errorText(now.lastFault),
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	s.Lossy, s.RemoteResets, s.Queued, s.Calls = c.peer.Lossy, c.resets, c.backlog, c.calls.count
-	s.Fault, s.FirstFault, s.LastFault = errorText(cmp.Or(c.err, c.fault)), errorText(c.firstFault), errorText(c.lastFault)
-	s.Up, s.InState, s.OldestQueued = c.isUp(), time.Since(c.since), clock.age(c.oldestQueued())
 	switch {
-	case c.err != nil:
+	case now.err != nil:
 	case !s.Up && s.Queued+s.Calls == 0 && s.Session == 0 && c.policy.Standby: // there is nothing to dial for
-	case !s.Up && c.fault == nil:
+	case !s.Up && now.fault == nil:
 		s.WaitingFor = "a link"
 	case !s.Up:
 		s.WaitingFor = "a link: " + s.LastFault
-	case s.Undispatched > 0:
+	case x.AwaitsHandler:
 		s.WaitingFor = "a dispatcher to return"
 	case link.WaitingFor != "":
 		s.WaitingFor = link.WaitingFor

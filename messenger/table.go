@@ -1,6 +1,7 @@
 package messenger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,50 +43,41 @@ func (m *Messenger) SendTo(ctx context.Context, peer Peer, msg Message) error {
 
 // Connect is Conn that waits until the connection is up. If ctx ends first, dialling goes on.
 func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
-	c, fresh, err := m.findOrDial(peer)
+	c, err := m.Conn(peer)
 	if err != nil {
 		return nil, err
 	}
-	// On a connection that is up, Writable would wait for room. A fresh one has room, and
-	// is up a moment before the peer has confirmed its session.
-	c.mu.Lock()
-	up := c.isUp() && !fresh
-	c.mu.Unlock()
-	if up || c.session.Writable(ctx) == nil {
-		return c, nil
+	c.connecting.Add(1)
+	defer c.connecting.Add(-1)
+	c.session.Wanted()
+	ready := false
+	err = c.await(ctx, 0, func(now *condition) bool {
+		ready = now.isUp() && c.x.Out.IsOpen()
+		return ready
+	})
+	if !ready {
+		return nil, core.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, cmp.Or(err, c.Err())))
 	}
-	select {
-	case <-c.Done():
-		err = c.Err()
-	case <-ctx.Done():
-		c.mu.Lock()
-		err = c.explain(core.ContextError(ctx))
-		c.mu.Unlock()
-	}
-	return nil, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
+	return c, nil
 }
 
 // Conn returns the connection to peer, whichever end dialled it. If there is none it starts
 // one, which queues messages while it dials.
 func (m *Messenger) Conn(peer Peer) (*Conn, error) {
-	c, _, err := m.findOrDial(peer)
-	return c, err
-}
-
-func (m *Messenger) findOrDial(peer Peer) (c *Conn, dialled bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, addr := range peer.Addrs {
 		// A socket's path means another process on every host, so it counts only alone.
 		if c := m.table[m.key(peer.Name.Type, addr, false)]; c != nil &&
 			(addr.Scheme() != "shm" || xiowire.Identifying(peer.Addrs).Contains(addr)) {
-			return c, false, nil
+			return c, nil
 		}
 	}
-	if c, err = m.dial(peer); err != nil {
-		return nil, false, wire.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
+	c, err := m.dial(peer)
+	if err != nil {
+		return nil, core.NotSent(fmt.Errorf("connect to %v at %v: %w", peer.Name, peer.Addrs, err))
 	}
-	return c, true, nil
+	return c, nil
 }
 
 func (m *Messenger) dial(peer Peer) (*Conn, error) {
@@ -117,14 +109,12 @@ func (m *Messenger) add(c *Conn, addrs entity.AddrVec, create func(wire.Conn) wi
 	m.conns[c] = struct{}{}
 	m.background.Add(1)
 	for _, addr := range addrs {
-		key := m.key(c.peer.Name.Type, addr, c.accepted)
+		key := m.key(c.Peer().Name.Type, addr, c.accepted)
 		if m.table[key] == nil && (addr.Scheme() != "shm" || xiowire.Identifying(addrs).Contains(addr)) {
 			m.table[key] = c
 			c.keys = append(c.keys, key)
 		}
 	}
-	c.mu.Lock() // holds back the session's first event
-	defer c.mu.Unlock()
 	c.session = create(wireSide{c})
 }
 
@@ -177,7 +167,6 @@ func (m *Messenger) wirePolicy(t entity.Type, p Policy) wire.Policy {
 	return wire.Policy{
 		Lossy: p.Lossy, Server: p.Server, Standby: p.Standby, ResetCheck: p.ResetCheck, Secure: p.Secure || m.mustEncrypt(t),
 		Features: m.cfg.Features | p.Required, Required: p.Required,
-		Throttle: core.ThrottleBudget(m.policies.throttle(t)),
 	}
 }
 

@@ -2,8 +2,6 @@ package nexus
 
 import (
 	"cmp"
-	"container/list"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -12,20 +10,18 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
 )
 
 // A cache holds every nexus of an endpoint. Its lock is taken before a nexus's.
 type cache struct {
 	cfg core.LinkConfig
 
-	mu         sync.Mutex
-	shared     map[core.LinkKey]*nexus
-	all        map[*nexus]struct{}
-	handshakes list.List // accepted nexuses that are not yet set up, oldest first
-	accepted   int
-	refused    core.Failures
-	handles    uint64
-	closed     error
+	mu      sync.Mutex
+	shared  map[core.LinkKey]*nexus
+	all     map[*nexus]struct{}
+	handles uint64
+	closed  error
 }
 
 // NewCache serves package xio.
@@ -64,17 +60,8 @@ func (c *cache) Accept(serve core.Acceptor) core.Link {
 	n.mu.Lock()
 	n.arm(n.since)
 	n.mu.Unlock()
-	n.handshake = c.handshakes.PushBack(n)
-	// The oldest handshake gives way, so that stalled ones cannot lock out a live peer.
-	if c.handshakes.Len() > c.cfg.MaxHandshakes {
-		oldest := c.handshakes.Front().Value.(*nexus)
-		c.endHandshake(oldest)
-		oldest.Fail(fmt.Errorf("%w: %d handshakes in progress", core.ErrLimit, c.cfg.MaxHandshakes))
-	}
-	if c.accepted++; c.closed != nil {
+	if c.cfg.Door.Enter(&n.pass, n); c.closed != nil {
 		n.Fail(c.closed)
-	} else if c.accepted > c.cfg.MaxLinks {
-		n.Fail(fmt.Errorf("%w: %d connections", core.ErrLimit, c.cfg.MaxLinks))
 	}
 	return n
 }
@@ -107,40 +94,13 @@ func (c *cache) add(key core.LinkKey, serve core.Acceptor) *nexus {
 	return n
 }
 
-func (c *cache) established(n *nexus) {
+func (c *cache) remove(n *nexus, cause error, peer transport.Address) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.endHandshake(n)
-}
-
-func (c *cache) endHandshake(n *nexus) {
-	if n.handshake != nil {
-		c.handshakes.Remove(n.handshake)
-		n.handshake = nil
-	}
-}
-
-func (c *cache) remove(n *nexus) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.endHandshake(n)
 	delete(c.all, n)
-	if n.serve != nil {
-		c.accepted--
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if n.interval == 0 {
-			c.refused.Add(n.cause, n.info.Remote)
-		}
-	} else if c.shared[n.key] == n {
+	if n.pass.Leave(cause, peer); c.shared[n.key] == n {
 		delete(c.shared, n.key)
 	}
-}
-
-func (c *cache) Refused() core.Failures {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.refused
 }
 
 func (c *cache) list() []*nexus {

@@ -36,7 +36,6 @@ func (ch *channel) Link() *core.LinkInfo { return &ch.n.info }
 func (ch *channel) Reused() bool         { return ch.reused }
 func (ch *channel) Fail(cause error)     { ch.n.Fail(cause) }
 func (ch *channel) Landings() uint32     { return ch.n.landings.Load() }
-func (ch *channel) Busy() bool           { return ch.n.inputs.Load()%2 == 1 }
 
 func (ch *channel) Bind(stream core.Stream) {
 	n := ch.n
@@ -80,25 +79,25 @@ func (ch *channel) Later() {
 	if ch.gone {
 		return
 	}
-	if n.lingering = append(n.lingering, ch); len(n.lingering) == 1 {
+	if n.reminders = append(n.reminders, ch); len(n.reminders) == 1 {
 		if n.ackTimer == nil {
-			n.ackTimer = n.cfg.Host.NewTimer(n.endLingering)
+			n.ackTimer = n.cfg.Host.NewTimer(n.remind)
 		}
 		n.ackTimer.Reset(ackDelay)
 	}
 }
 
-func (n *nexus) endLingering() {
+func (n *nexus) remind() {
 	n.mu.Lock()
-	due := n.lingering
-	n.lingering, n.spareLingering = n.spareLingering, nil
+	due := n.reminders
+	n.reminders, n.spareReminders = n.spareReminders, nil
 	n.mu.Unlock()
 	for _, ch := range due {
-		ch.stream.Linger()
+		ch.stream.Remind()
 	}
 	clear(due)
 	n.mu.Lock()
-	n.spareLingering = due[:0]
+	n.spareReminders = due[:0]
 	n.mu.Unlock()
 }
 

@@ -59,7 +59,7 @@ func Inspect(links core.Links) []Snapshot {
 			Local: n.info.Local.String(), Remote: cmp.Or(n.info.Remote.String(), n.key.Addr.String()),
 			Sessions: len(n.channels), Checksums: n.info.Checksums, RoundTrip: n.roundTrip,
 		}
-		if n.inputs.Load() == n.seenInputs {
+		if n.silentBeats > 0 && n.info.Port.Activity() == n.seenInputs {
 			snapshots[i].Silent = time.Duration(n.silentBeats) * n.interval
 		}
 		n.mu.Unlock()

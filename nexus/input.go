@@ -46,22 +46,22 @@ func (n *nexus) Next() (direct []byte, limit int) {
 	return n.in.landing.Bytes, bulkReadSize
 }
 
-func (n *nexus) Input(direct int, data []byte, turn *core.Turn) {
+func (n *nexus) Input(direct int, data []byte, turn *core.Turn) (used int) {
 	if n.in.failed {
-		return
+		return len(data)
 	}
-	n.inputs.Add(1)
 	turn.Keepalive = direct == 0 && n.in.left == 0 && len(data) == wire.PrefixSize && wire.Frame(data).Type() == wire.TypeBeat
-	if err := n.consume(direct, data, turn); err != nil {
-		n.in.failed = true
+	rest, err := n.consume(direct, data, turn)
+	if err != nil {
+		n.in.failed, rest = true, nil
 		n.Fail(err)
 	}
-	n.inputs.Add(1)
+	return len(data) - len(rest)
 }
 
 func (n *nexus) Stopped() { n.in.dropLanding() }
 
-func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (err error) {
+func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (rest []byte, err error) {
 	in := &n.in
 	if in.bulk > 0 {
 		in.bulk--
@@ -69,7 +69,7 @@ func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (err error) {
 	if direct > 0 {
 		err = n.landed(direct, turn)
 	}
-	for len(data) > 0 && err == nil {
+	for len(data) > 0 && err == nil && !turn.Yield {
 		var used int
 		switch {
 		case in.left > 0:
@@ -80,13 +80,15 @@ func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (err error) {
 			used = min(in.needed-len(in.partial), len(data))
 			if in.partial = append(in.partial, data[:used]...); len(in.partial) == in.needed {
 				var whole int
+				turn.Transient = true
 				if whole, err = n.frames(in.partial, turn); whole > 0 {
 					in.partial = in.partial[:0]
 				}
+				turn.Transient = false
 			}
 		case in.magic < len(wire.Magic):
 			if data[0] != wire.Magic[in.magic] {
-				return wire.Violation("the peer does not speak xio: it began with %q", data[:min(len(data), 8)])
+				return nil, wire.Violation("the peer does not speak xio: it began with %q", data[:min(len(data), 8)])
 			}
 			in.magic++
 			used = 1
@@ -97,7 +99,7 @@ func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (err error) {
 		}
 		data = data[used:]
 	}
-	return err
+	return data, err
 }
 
 // frames delivers from the start of p either one special frame or a run of ordinary ones

@@ -23,7 +23,7 @@ type liveness struct {
 	seenInputs  uint32
 	silentBeats int
 	beaten      bool // the last interval ended with a beat
-	echo        echo
+	echoes      echoes
 	wrote       atomic.Bool // set without the lock
 	greeted     bool        // the magic has been queued
 }
@@ -70,8 +70,8 @@ func (n *nexus) tick() {
 
 func (n *nexus) beat(now core.Time) (queued bool) {
 	n.scheduleBeat(now)
-	// An odd count means that we are inside Input, and so are not listening.
-	if inputs := n.inputs.Load(); inputs != n.seenInputs || inputs%2 == 1 {
+	// An odd count means that we are handling a read, and so are not listening.
+	if inputs := n.info.Port.Activity(); inputs != n.seenInputs || inputs%2 == 1 {
 		n.seenInputs, n.silentBeats = inputs, 0
 	} else if n.silentBeats++; n.silentBeats >= max(int(n.cfg.PeerTimeout/n.interval), beatsPerTimeout)-1 {
 		n.fail(fmt.Errorf("%w: nothing heard for %v", core.ErrPeerTimeout, time.Duration(n.silentBeats)*n.interval))

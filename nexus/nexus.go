@@ -1,7 +1,6 @@
 package nexus
 
 import (
-	"container/list"
 	"errors"
 	"fmt"
 	"io"
@@ -24,14 +23,13 @@ var errIdle = fmt.Errorf("%w: no session uses the link", core.ErrClosed)
 // A nexus is one link. The reading goroutine owns in; mu guards the fields below it and
 // those of every channel. No Stream is called under mu.
 type nexus struct {
-	cache     *cache
-	cfg       *core.LinkConfig
-	key       core.LinkKey
-	serve     core.Acceptor // nil on the dialling end
-	handshake *list.Element // guarded by the cache's lock
+	cache *cache
+	cfg   *core.LinkConfig
+	key   core.LinkKey
+	serve core.Acceptor // nil on the dialling end
+	pass  core.Pass
 
 	in       reader
-	inputs   atomic.Uint32 // counts entries to and exits from Input
 	landings atomic.Uint32
 
 	mu         sync.Mutex
@@ -52,7 +50,7 @@ type nexus struct {
 
 	control                   []byte // frames that go ahead of all data
 	ready                     ring.Ring[*channel]
-	lingering, spareLingering []*channel
+	reminders, spareReminders []*channel
 	ackTimer                  core.Timer
 	liveness
 }
@@ -111,10 +109,11 @@ func (n *nexus) fail(cause error) {
 	}
 	clear(n.channels)
 	n.ready.Reset(0)
-	n.lingering = nil
+	n.reminders = nil
 	// The caller may hold a session's lock.
+	peer := n.info.Remote
 	n.cfg.Host.Go(func() {
-		n.cache.remove(n)
+		n.cache.remove(n, cause, peer)
 		for _, ch := range lost {
 			ch.lose(cause, nil)
 		}

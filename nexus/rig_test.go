@@ -26,7 +26,7 @@ type stream struct {
 }
 
 func (s *stream) Ready()  { s.ready = true }
-func (s *stream) Linger() {}
+func (s *stream) Remind() {}
 
 func (s *stream) Lost(cause error, _ *wire.Farewell) { s.lost = append(s.lost, cause) }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/goxio/goxio/internal/wire"
 )
 
-const supportedFeatures = wire.FeatureChecksums | wire.FeatureSessions
+const supportedFeatures = wire.FeatureChecksums | wire.FeatureSessions | wire.FeatureEager
 
 func (n *nexus) ownSetup() wire.LinkSetup {
 	setup := wire.LinkSetup{
@@ -45,7 +45,7 @@ func (n *nexus) receiveSetup(f wire.Frame) error {
 	if err := f.Decode(&peer); err != nil {
 		return err
 	}
-	n.cache.established(n)
+	n.pass.Establish()
 	waiting, err := n.agree(peer)
 	for _, ch := range waiting {
 		ch.stream.Ready()
@@ -85,6 +85,7 @@ func (n *nexus) agree(peer wire.LinkSetup) ([]*channel, error) {
 	n.info.Incarnation = peer.Incarnation
 	n.info.SameMachine = peer.Host == own.Host
 	n.info.Checksums = (own.Required|peer.Required)&wire.FeatureChecksums != 0
+	n.info.Eager = peer.Supported&wire.FeatureEager != 0 && n.info.Placer == nil && n.info.Lender == nil
 	n.info.MaxBody = int(min(own.MaxBody, peer.MaxBody))
 	n.in.up, n.in.checksums = true, n.info.Checksums
 	n.startBeats(now, time.Duration(peer.TimeoutMS)*time.Millisecond)

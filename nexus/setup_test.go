@@ -114,7 +114,7 @@ func TestOneDeadlineCoversTheHandshake(t *testing.T) {
 }
 
 func TestStalledHandshakesGiveWayAndLinksAreLimited(t *testing.T) {
-	r := script.NewRig(func(cfg *core.LinkConfig) { cfg.MaxHandshakes, cfg.MaxLinks, cfg.Linger = 2, 3, time.Hour })
+	r := script.NewRig(func(cfg *core.LinkConfig) { cfg.Door, cfg.Linger = core.NewDoor(3, 2), time.Hour })
 	oldest, second, third := r.Accept(bindAll), r.Accept(bindAll), r.Accept(bindAll)
 	if r.Settle(); oldest.Farewell().Code != wire.CodeLimit || second.Greet().Closed || third.Greet().Closed {
 		t.Fatal("the oldest handshake, and no other, should give way")

@@ -9,56 +9,89 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/session/internal/route"
 )
 
-// A connection is a session's channel on one nexus. Only the one in s.conn carries
-// messages: frames on any other are left over from before a move, and are dropped.
-type connection struct {
-	s    *machine
-	ch   core.Channel
-	link *core.LinkInfo // nil until the link is up
-	log  *trace.Log
-	path *path // nil on the accepting end
+// connections are those of one session. Only the one in use carries messages: frames on any
+// other are left over from before a move, and are dropped.
+type connections struct {
+	all      []*connection // that are not closed
+	inUse    *connection
+	joining  *connection // in setup or hello
+	retiring *connection // left by a move; closed by FIN once the next is bound
 
-	state     State
-	deadline  core.Time
-	queued    bool // waiting for a turn to write
-	lingering bool // an ack is due shortly
-
-	greeting    *core.Greeting
-	endGreeting context.CancelCauseFunc
-	setupDone   bool // the setup was sent, or received
-
-	finPending bool // the peer's FIN awaits our ack
+	local, remote transport.Address // of the last one in use
+	boundMark     uint64            // the lanes' Mark when that was bound
 }
 
-func (s *machine) newConnection(p *path) *connection {
-	c := &connection{s: s, path: p, log: s.log}
-	s.conns = append(s.conns, c)
+// A connection is a session's channel on one nexus. It is a core.Stream, and on the dialling end a route.Try.
+type connection struct {
+	s      *machine
+	outlet core.Outlet
+	path   *route.Path // nil on the accepting end
+
+	state    State
+	deadline core.Time
+
+	greeting    *sessionapi.Greeting
+	endGreeting context.CancelCauseFunc
+	setupDone   bool // the setup was sent, or received
+	finPending  bool // the peer's FIN awaits our ack
+}
+
+func (s *machine) newConnection(p *route.Path) *connection {
+	c := &connection{s: s, path: p, outlet: core.Outlet{Log: s.log}}
+	s.conns.all = append(s.conns.all, c)
+	return c
+}
+
+func (p *parts) Dial(path *route.Path, key core.LinkKey) route.Try {
+	c := (*machine)(p).newConnection(path)
+	c.outlet.Channel = p.cfg.Links.Open(key, c)
 	return c
 }
 
 // acceptConnection takes a channel that the peer opened.
 func (s *machine) acceptConnection(ch core.Channel) *connection {
 	c := s.newConnection(nil)
-	c.ch = ch
+	c.outlet.Channel = ch
 	ch.Bind(c)
 	c.linkUp()
 	return c
 }
 
 func (c *connection) linkUp() {
-	c.link = c.ch.Link()
-	c.log = c.s.log.With(zap.Uint64("handle", c.link.Handle), trace.ID("nexus", c.link.ID), zap.Uint32("connection", c.ch.ID()))
-	c.log.SetPeer(c.link.Remote.String())
-	c.log.Trace("connection created", zap.Stringer("local", c.link.Local), zap.Stringer("remote", c.link.Remote))
+	o := &c.outlet
+	o.Link = o.Channel.Link()
+	o.Log = c.s.log.With(zap.Uint64("handle", o.Link.Handle), trace.ID("nexus", o.Link.ID), zap.Uint32("connection", o.Channel.ID()))
+	o.Log.SetPeer(o.Link.Remote.String())
+	o.Log.Trace("connection created", zap.Stringer("local", o.Link.Local), zap.Stringer("remote", o.Link.Remote))
 }
+
+func (c *connection) Link() *core.LinkInfo { return c.outlet.Link }
+func (c *connection) Waiting() bool        { return c.state == Connecting }
+func (c *connection) Drop()                { c.close(wire.Farewell{}) }
+func (c *connection) Deny(cause error)     { c.deny(cause, wire.Farewell{}) }
+
+func (c *connection) Join() {
+	if c.s.identity.established {
+		c.beginHello()
+	} else {
+		c.beginSetup()
+	}
+}
+
+func (c *connection) inUse() bool { return c == c.s.conns.inUse }
+
+func (c *connection) send(t wire.Type, v any) { c.outlet.Channel.Send(t, wire.Marshal(v)) }
 
 // enter moves to a state that may last for limit; for ever, if that is 0.
 func (c *connection) enter(state State, limit time.Duration) {
-	c.log.Trace("connection state", zap.Stringer("from", c.state), zap.Stringer("to", state))
+	c.outlet.Log.Trace("connection state", zap.Stringer("from", c.state), zap.Stringer("to", state))
 	c.state = state
 	c.allow(limit)
 	c.s.updateState()
@@ -75,8 +108,8 @@ func (c *connection) timeOut() {
 	cause := fmt.Errorf("%w in state %v", core.ErrPeerTimeout, c.state)
 	switch s := c.s; {
 	case c.state < Online:
-		s.lose(c, cause)
-	case c == s.conn && c.state != TimeWait:
+		c.lose(cause)
+	case c.inUse() && c.state != TimeWait:
 		s.fail(fmt.Errorf("closing took more than %v: %w", s.cfg.CloseTimeout, cause))
 	default:
 		_ = c.fire(eventTimeout, cause) // valid in every open state
@@ -89,47 +122,47 @@ func (c *connection) close(farewell wire.Farewell) {
 	if c.state == Closed {
 		return
 	}
-	c.ch.Close(farewell)
+	c.outlet.Channel.Close(farewell)
 	c.stopGreeting(core.ErrClosed)
-	s.conns = slices.DeleteFunc(s.conns, func(other *connection) bool { return other == c })
-	if c.path != nil && c.path.conn == c {
-		c.path.conn = nil
+	s.conns.all = slices.DeleteFunc(s.conns.all, func(other *connection) bool { return other == c })
+	if c.path != nil {
+		s.route.Closed(c.path, c)
 	}
-	if s.joining == c {
-		s.joining = nil
+	if s.conns.joining == c {
+		s.conns.joining = nil
 	}
 	c.finPending = false
 	c.enter(Closed, 0)
 }
 
 func (c *connection) Ready() {
-	s := c.s
-	s.mu.Lock()
-	defer s.unlock()
+	defer c.s.lock().UnlockAndFlush()
 	if c.state == Connecting {
 		c.linkUp()
-		s.steer()
+		c.s.steer()
 	}
 }
 
 func (c *connection) Lost(cause error, farewell *wire.Farewell) {
-	s := c.s
-	s.mu.Lock()
-	defer s.unlock()
+	defer c.s.lock().UnlockAndFlush()
+	// A cached link, or the listener behind it, may have died unnoticed.
+	stale := c.path != nil && c.outlet.Channel.Reused() && (farewell == nil || farewell.Code == wire.CodeClosing)
 	switch {
 	case c.state == Closed:
-	case farewell != nil && c.state != TimeWait && s.heed(c, farewell):
+	case farewell != nil && c.state != TimeWait && c.heed(farewell):
 	case c.state >= Online:
 		_ = c.fire(eventGone, cause) // valid in every open state
-	case (farewell == nil || farewell.Code == wire.CodeClosing) && s.retryStale(c):
+	case stale && c.path.RetryStale():
+		c.Drop()
+		c.s.steer()
 	default:
-		s.lose(c, cause)
+		c.lose(cause)
 	}
 }
 
 // control handles the frames that concern the connection itself.
 func (c *connection) control(f wire.Frame) error {
-	accepting := c.s.dial == nil
+	accepting := c.path == nil
 	switch t := f.Type(); {
 	case c.state == Closed:
 		return nil

@@ -11,29 +11,28 @@ import (
 const manySetups = 256
 
 func (t *table) enterSetup(s *machine) {
-	usage := t.standing.Usage()
+	scarce := t.lanes.Windows.Scarce()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	s.inSetup = t.setups.PushBack(s)
-	if n := t.setups.Len(); n > manySetups && usage.Bytes > usage.MaxBytes/4*3 {
-		oldest := t.setups.Remove(t.setups.Front()).(*machine)
+	t.setups.Push(&s.identity.inSetup, s)
+	if n := t.setups.Len(); n > manySetups && scarce {
+		oldest := t.setups.First()
+		t.setups.Remove(&oldest.identity.inSetup)
 		t.cfg.Host.Go(func() { oldest.giveWay(n) })
 	}
 }
 
 func (t *table) leaveSetup(s *machine) {
-	if s.inSetup != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.setups.Remove(s.inSetup) // does nothing if it has given way
-		s.inSetup = nil
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.identity.inSetup.Listed() {
+		t.setups.Remove(&s.identity.inSetup)
 	}
 }
 
 func (s *machine) giveWay(setups int) {
-	s.mu.Lock()
-	defer s.unlock()
-	if !s.established {
+	defer s.lock().UnlockAndFlush()
+	if !s.identity.established {
 		s.fail(fmt.Errorf("%w: %d sessions in setup", core.ErrLimit, setups))
 	}
 }

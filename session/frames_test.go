@@ -71,7 +71,7 @@ var situations = map[string]struct {
 
 func closeAndHear(frames ...wire.Type) func(*rig) {
 	return func(r *rig) {
-		r.toOnline().s.Close("")
+		r.toOnline().s.Close("", false)
 		for _, t := range frames {
 			r.peer.Write(r.sample(t))
 		}
@@ -156,7 +156,8 @@ func TestLiesEndTheLinkAndNotTheSession(t *testing.T) {
 		"not sent":          func(r *rig) [][]byte { return [][]byte{script.Words(wire.TypeAck, 0, r.channel, 1, 0, 0, 0, 0)} },
 		"does not have":     func(r *rig) [][]byte { return [][]byte{script.Words(wire.TypeYield, 0, r.channel, 4001)} },
 		"does not continue": func(r *rig) [][]byte {
-			return [][]byte{r.message(call(1, wire.FlagAnnounced), 10), wire.Chunk{Seq: 1, Size: 11}.Append(nil, 0, r.channel, true)}
+			r.peer.Write(r.message(call(1, wire.FlagAnnounced), 10))
+			return [][]byte{wire.Chunk{Seq: 1, Size: 11}.Append(nil, 0, r.channel, true)}
 		},
 	} {
 		t.Run(text, func(t *testing.T) {

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/goxio/goxio/internal/admission"
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -26,11 +28,11 @@ type fuzzer struct {
 	next     [2]uint64 // the last number sent in each lane
 	offset   uint64    // in the large message that is under way
 	sum      uint32
-	held     []*core.Incoming
+	held     []*engine.Incoming
 	exposed  uint64
 	started  int // operations
 	buffers  int
-	throttle core.Throttle
+	throttle admission.Throttle
 }
 
 func (z *fuzzer) byte() (b byte) {
@@ -152,13 +154,13 @@ func (z *fuzzer) chunkFrame(lane wire.Flags, seq uint64) []byte {
 	return append(chunk.Append(nil, flags, z.channel, true), body...)
 }
 
-func (z *fuzzer) onMessage(in *core.Incoming) {
+func (z *fuzzer) onMessage(in *engine.Incoming) {
 	switch z.byte() % 3 {
 	case 0:
-		in.Retain()
+		in.Ref().Retain()
 		z.held = append(z.held, in)
 	case 1:
-		_ = in.Reply(in.Header, in.Data, false) // only a call takes one
+		_ = in.Ref().Reply(in.Header, in.Data, nil) // only a call takes one
 	}
 }
 
@@ -172,7 +174,7 @@ func (z *fuzzer) act(choice byte) {
 	switch choice % 12 {
 	case 0, 1, 2, 3, 4:
 		kind := wire.TypeSend + wire.Type(z.byte()%3)
-		if z.s.Submit(ctx, nil, []mempool.Segment{b.Segment()}, core.Op{Type: kind, Callback: z}) == nil && kind != wire.TypeSend {
+		if z.x.Out.Send(ctx, nil, []mempool.Segment{b.Segment()}, &engine.Op{Type: kind, Callback: z}, false) == nil && kind != wire.TypeSend {
 			z.started++
 		}
 	case 5, 6:
@@ -190,7 +192,7 @@ func (z *fuzzer) act(choice byte) {
 		z.peer.Deaf = !z.peer.Deaf
 	default:
 		if z.byte()%4 == 3 {
-			z.s.Close("")
+			z.s.Close("", false)
 		}
 	}
 }
@@ -199,7 +201,7 @@ func (z *fuzzer) release() {
 	held := z.held
 	z.held = nil
 	for _, in := range held {
-		in.Release()
+		in.Ref().Release()
 	}
 }
 
@@ -221,10 +223,10 @@ func (z *fuzzer) reconnect() {
 
 func (z *fuzzer) checkBounds() {
 	const message = wire.MaxHead + wire.MaxBody
-	seen, cfg := session.Inspect(z.s), &z.cfg
+	seen, cfg, limits := session.Inspect(z.s), &z.cfg, &z.engine.Limits
 	for _, l := range []session.Lane{seen.Requests, seen.Replies} {
-		if l.Held < 0 || l.Held > cfg.MaxWindow+message || l.Window > cfg.MaxWindow || l.Window < cfg.Window || l.LargeHeld > cfg.MaxHeld ||
-			l.QueuedBytes > cfg.SendQueueBytes+int64(cfg.MaxCalls)*message || seen.Unanswered > cfg.MaxCalls {
+		if l.Held < 0 || l.Held > cfg.MaxWindow+message || l.Window > cfg.MaxWindow || l.Window < cfg.Window || l.LargeHeld > limits.MaxHeld ||
+			l.QueuedBytes > limits.ReplyBytes+int64(limits.MaxCalls)*message || seen.Unanswered > limits.MaxCalls {
 			z.t.Fatalf("out of bounds: %+v", seen)
 		}
 	}
@@ -241,7 +243,7 @@ func (z *fuzzer) checkNothingIsLeft() {
 		z.t.Errorf("left: %d links, %d tokens, %d bytes of windows, %d+%d buffers, %d events",
 			len(links), accepted, windows, z.buffers, z.Pool.Stats().Buffers, z.Pending())
 	}
-	if u := z.throttle.Budget.Usage(); u.Count+u.Bytes+z.throttle.Reserve.Usage().Count != 0 {
+	if u := z.throttle.Usage(); u.Count+u.Bytes != 0 {
 		z.t.Errorf("the throttle has %+v", u)
 	}
 	if len(z.outcomes) != z.started {
@@ -252,11 +254,10 @@ func (z *fuzzer) checkNothingIsLeft() {
 func fuzzPeer(t *testing.T, dials bool, input []byte) {
 	z := &fuzzer{rig: newRig(t, dials), t: t, input: input[:min(len(input), 4096)]}
 	mode := z.byte()
-	z.opts = core.Options{Inline: mode&1 != 0, Align: mode&2 != 0, Place: mode&4 != 0, SendQueue: 8}
+	z.opts = engine.Options{Inline: mode&1 != 0, Align: mode&2 != 0, Place: mode&4 != 0, SendQueue: 8, SendQueueBytes: 30000, Handlers: 2}
 	if mode&64 != 0 {
 		z.opts.Throttle = &z.throttle
-		z.throttle.Budget.SetLimits(2, 5000)
-		z.throttle.Reserve.SetLimits(1, 0)
+		z.throttle.SetLimits(2, 5000)
 	}
 	z.handle = z.onMessage
 	z.Prepare = func(p *script.Peer) {

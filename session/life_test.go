@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -55,7 +56,7 @@ func TestAFinThatCrossesAHelloIsAckedOnlyAfterTheWelcome(t *testing.T) {
 
 func TestRepeatedFailureAtOneMessageEndsTheSession(t *testing.T) {
 	bothEnds(t, func(t *testing.T, r *rig) {
-		if err := r.toOnline().s.Submit(context.Background(), nil, nil, core.Op{Type: wire.TypeCall, Callback: r}); err != nil {
+		if err := r.toOnline().x.Out.Send(context.Background(), nil, nil, &engine.Op{Type: wire.TypeCall, Callback: r}, false); err != nil {
 			t.Fatal(err)
 		}
 		tries := 0
@@ -84,7 +85,7 @@ func TestAGrantThatIsNotUsedIsTakenBack(t *testing.T) {
 
 func TestAHandlersPanicIsNotMasked(t *testing.T) {
 	r := newRig(t, false)
-	r.opts.Inline, r.handle = false, func(*core.Incoming) { panic("the handler's") }
+	r.opts.Inline, r.handle = false, func(*engine.Incoming) { panic("the handler's") }
 	defer func() {
 		if cause := recover(); cause != "the handler's" {
 			t.Errorf("recovered %v", cause)
@@ -95,7 +96,7 @@ func TestAHandlersPanicIsNotMasked(t *testing.T) {
 
 func TestAGrantOutlastsASlowLinkAndABusyReader(t *testing.T) {
 	r := newRig(t, false).toOnline()
-	r.handle = func(*core.Incoming) { r.Run(3 * r.cfg.GrantTimeout) }
+	r.handle = func(*engine.Incoming) { r.Run(3 * r.cfg.GrantTimeout) }
 	body := make([]byte, 8)
 	r.peer.Write(r.sample(wire.TypeSend), r.message(wire.Message{Type: wire.TypeSend, Seq: 2, Flags: wire.FlagAnnounced}, len(body)))
 	r.handle = nil
@@ -112,14 +113,14 @@ func TestAGrantOutlastsASlowLinkAndABusyReader(t *testing.T) {
 func TestTheEndComesAfterAllIsFreedAndBeforeAnyoneIsWoken(t *testing.T) {
 	r := newRig(t, false).toOnline()
 	var handling context.Context
-	r.handle = func(in *core.Incoming) {
-		in.Retain()
-		handling = in.Context()
+	r.handle = func(in *engine.Incoming) {
+		in.Ref().Retain()
+		handling = in.Ref().Context()
 	}
 	r.peer.Write(r.sample(wire.TypeCall), r.message(wire.Message{Type: wire.TypeSend, Seq: 2, Flags: wire.FlagAnnounced}, 5000))
 	b, _ := r.Pool.TryGet(5000)
-	caller := &core.Waiter{Done: make(chan struct{}, 1)}
-	if err := r.s.Submit(context.Background(), nil, []mempool.Segment{b.Segment()}, core.Op{Type: wire.TypeCall, Blocking: true, Callback: caller}); err != nil {
+	caller := engine.NewWaiter()
+	if err := r.x.Out.Send(context.Background(), nil, []mempool.Segment{b.Segment()}, &engine.Op{Type: wire.TypeCall, Waiter: caller}, false); err != nil {
 		t.Fatal(err)
 	}
 	b.Release()
@@ -141,7 +142,7 @@ func TestTheEndComesAfterAllIsFreedAndBeforeAnyoneIsWoken(t *testing.T) {
 
 func TestAnEndIsNotOrderlyWhileThePeersFinCoversMore(t *testing.T) {
 	bothEnds(t, func(t *testing.T, r *rig) {
-		r.toOnline().s.Close("")
+		r.toOnline().s.Close("", false)
 		r.say(wire.TypeFin, wire.Fin{Last: 1})
 		if r.s.Abort(io.EOF); r.endings[0].Orderly {
 			t.Fatal("request 1 was never handled")
@@ -149,10 +150,10 @@ func TestAnEndIsNotOrderlyWhileThePeersFinCoversMore(t *testing.T) {
 	})
 }
 
-func TestACloseWaitsForTheAnswerToItsHello(t *testing.T) {
+func TestAShutdownWaitsForTheAnswerToItsHello(t *testing.T) {
 	r := newRig(t, true)
 	situations["hello"].reach(r)
-	r.s.Close("")
+	r.s.Close("", true)
 	if r.Run(r.cfg.HandshakeTimeout / 2); r.state() != session.Hello {
 		t.Fatalf("the state is %v", r.state())
 	}

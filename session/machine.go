@@ -1,137 +1,150 @@
 package session
 
 import (
-	"container/list"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/trace"
-	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/session/internal/lane"
+	"github.com/goxio/goxio/session/internal/remote"
+	"github.com/goxio/goxio/session/internal/route"
 )
 
-// Replies have a lane of their own, so that they pass requests that nobody will admit yet.
-const (
-	requests = iota
-	replies
-)
-
-// A machine is one end of a session. mu guards it, its connections and its messages, and
-// comes first in the lock order of package core. The application's code never runs under it.
+// A machine is one end of a session. It joins the parts, and moves them from one connection
+// to the next. Its exchange's lock guards it, its connections and its parts.
 type machine struct {
-	mu sync.Mutex
-	// flush, if set, is written to by whoever unlocks.
-	flush core.Port
+	exchange atomic.Pointer[engine.Exchange] // changes at most once, when the session is accepted
+	table    *table
+	cfg      *sessionapi.Config
+	owner    sessionapi.Owner
+	log      *trace.Log
 
-	table *table
-	cfg   *core.SessionConfig
-	owner core.Owner
-	opts  core.Options
-	log   *trace.Log
+	lanes  lane.Pair
+	route  *route.Route   // nil on the accepting end
+	memory *remote.Memory // nil until it is used
+	outage route.Outage
 
-	conn *connection // the one in use, if any
-	out  [2]sender
-	in   [2]receiver
-	calls
-	dispatcher
-	acks
-	remoteMemory *remote
+	identity identity
+	conns    connections
+	closing  closing
+	clock    clock
 
-	id          uint64
-	token       wire.Token
-	terms       wire.Terms
-	peer        core.Peer
-	established bool
-	inSetup     *list.Element // its place in table.setups
-	epoch       uint64
-	conns       []*connection // all that are not closed
-	dialler
-	outage
-
-	state       State
-	since       core.Time
-	closing     bool // this end has closed, or sent its FIN
-	peerClosing bool
-	peerLast    uint64 // the last request, by the peer's FIN
-	closeReason string
-	refusal     error // why no new request is taken
-	ended       error
-	ending      core.Change
-	timers
-
-	ages              ages
-	bytesOut, bytesIn uint64
-	reported          core.Traffic
+	state    State
+	since    core.Time
+	ending   sessionapi.Change // has its Err once the session has ended
+	reported core.Traffic
 }
 
-func (t *table) newMachine() *machine {
-	s := &machine{table: t, cfg: &t.cfg, log: t.cfg.Log, since: t.cfg.Host.Now()}
-	s.timer = t.cfg.Host.NewTimer(s.tick)
-	s.dispatchLater, s.workLater = s.dispatchOffLoop, func() { s.Work(false) }
-	for lane := range s.out {
-		s.out[lane].next = 1
-	}
+// parts is a machine as its parts see it.
+type parts machine
+
+func (t *table) newMachine(x *engine.Exchange, log *trace.Log) *machine {
+	s := &machine{table: t, cfg: &t.cfg, log: log, since: t.cfg.Host.Now()}
+	s.exchange.Store(x)
+	s.clock.timer = t.cfg.Host.NewTimer(s.tick)
+	s.lanes.Init(&t.lanes, (*parts)(s), x, log)
 	return s
 }
 
-func (s *machine) unlock() {
-	port := s.flush
-	if port == nil {
-		s.mu.Unlock()
-		return
+func (s *machine) lock() *engine.Exchange {
+	for {
+		x := s.exchange.Load()
+		if x.Lock(); s.exchange.Load() == x {
+			return x
+		}
+		x.Unlock()
 	}
-	s.flush = nil
-	s.mu.Unlock()
-	port.Flush()
 }
 
-// wake asks for a turn to write. A direct wake writes on this goroutine, if the link is
-// idle; any other leaves it to the progress loop, which can combine many.
-func (s *machine) wake(direct bool) {
-	c := s.conn
-	if c == nil || c.queued {
-		return
-	}
-	c.queued = true
-	c.ch.Wake()
-	if direct && !s.dispatching && !c.ch.Busy() {
-		s.flush = c.link.Port
-	} else {
-		c.link.Port.Notify()
+// Locked runs f under the lock, and sees to whatever that lets move on.
+func (p *parts) Locked(f func()) {
+	x := (*machine)(p).lock()
+	defer x.UnlockAndFlush()
+	f()
+	(*machine)(p).progress()
+}
+
+func (s *machine) progress() {
+	x := s.exchange.Load()
+	if x.Progress(); !x.Carries(&s.lanes) {
+		s.lanes.Settle(true)
 	}
 }
+
+// outbox returns nil unless the session is its exchange's carrier.
+func (s *machine) outbox() *engine.Outbox {
+	if x := s.exchange.Load(); x.Carries(&s.lanes) {
+		return &x.Out
+	}
+	return nil
+}
+
+func (s *machine) ended() error { return s.ending.Err }
 
 func (s *machine) ID() uint64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.id
+	defer s.lock().Unlock()
+	return s.identity.id
 }
 
-func (s *machine) Peer() core.Peer {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.peer
+func (s *machine) Peer() sessionapi.Peer {
+	defer s.lock().Unlock()
+	return s.identity.peer
 }
 
 func (s *machine) Log() *trace.Log {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer s.lock().Unlock()
 	return s.log
 }
 
-func (s *machine) Lender() transport.Lender {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.conn == nil {
-		return nil
+func (s *machine) Carrier() engine.Carrier { return &s.lanes }
+
+func (s *machine) Explain(cause error) error {
+	defer s.lock().Unlock()
+	return s.outage.Fault.Explain(cause)
+}
+
+func (s *machine) Admit() { (*parts)(s).Locked(s.lanes.Admit) }
+
+func (s *machine) Attach() {
+	x := s.lock()
+	defer x.Unlock()
+	if s.ended() == nil {
+		x.Attach(&s.lanes, s.terms())
+		s.shareLink()
 	}
-	return s.conn.link.Lender
+}
+
+// terms describe the session to its exchange.
+func (s *machine) terms() engine.Terms {
+	terms := engine.Terms{Replies: true, MaxMessage: s.cfg.MaxMessage, Traffic: &s.lanes.Traffic, Log: s.log}
+	if s.identity.established {
+		terms.MaxMessage = int64(s.identity.peer.Terms.MaxMessage)
+	}
+	return terms
+}
+
+// shareLink tells the exchange of the link, or why there is none.
+func (s *machine) shareLink() {
+	if out, x := s.outbox(), s.exchange.Load(); out != nil {
+		out.SetFault(s.outage.Fault)
+		if x.SetLender(nil); s.conns.inUse != nil {
+			x.SetLender(s.conns.inUse.outlet.Link.Lender)
+		}
+		out.FailFast(s.clock.failingFast)
+	}
+}
+
+func (p *parts) Changed(change sessionapi.Change) {
+	(*machine)(p).shareLink()
+	p.owner.Changed(change)
 }
 
 func (s *machine) Abort(cause error) {
@@ -139,37 +152,36 @@ func (s *machine) Abort(cause error) {
 }
 
 func (s *machine) Refuse(farewell wire.Farewell, cause error) {
-	s.mu.Lock()
-	defer s.unlock()
+	defer s.lock().UnlockAndFlush()
 	s.end(cause, farewell, false)
 }
 
 // fail ends the session for a reason of its own.
 func (s *machine) fail(cause error) {
 	farewell := core.Farewell(cause)
-	if s.established || s.dial != nil {
+	if s.identity.established || s.route != nil {
 		farewell.Code = wire.CodeReset
 	}
 	s.end(cause, farewell, false)
 }
 
-func (s *machine) refuse(cause error) {
-	if s.refusal == nil {
-		s.refusal = cause
-		s.openRooms()
-	}
+func (p *parts) Fail(cause error) { (*machine)(p).fail(cause) }
+
+func (p *parts) GiveUp(cause error, restarted bool) {
+	p.ending.Restarted = restarted
+	p.Fail(cause)
 }
 
 func (s *machine) updateState() {
 	state := Connecting
 	switch {
-	case s.ended != nil:
+	case s.ended() != nil:
 		state = Closed
-	case s.conn != nil:
-		state = s.conn.state
-	case s.joining != nil:
-		state = s.joining.state
-	case s.established:
+	case s.conns.inUse != nil:
+		state = s.conns.inUse.state
+	case s.conns.joining != nil:
+		state = s.conns.joining.state
+	case s.identity.established:
 		state = Reconnecting
 	}
 	if state != s.state {
@@ -179,79 +191,51 @@ func (s *machine) updateState() {
 }
 
 // end gives every operation its outcome and frees all that the application does not hold.
+// Whoever sees the end finds all freed, and whoever is woken with an error sees the end.
 func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
-	if s.ended != nil {
+	if s.ended() != nil {
 		return
 	}
 	s.unbind(cause)
-	s.salvageReplies()
 	// If both FINs were seen and nothing is outstanding, only the last word was lost.
-	if !orderly && s.closing && s.peerClosing && s.quiet() {
-		cause, orderly = s.refusal, true
+	if !orderly && s.closing.begun && s.closing.peerBegun && s.quiet() {
+		cause, orderly = s.closing.refusal, true
 	}
-	s.ended, s.refusal = cause, cause
-	s.ending = core.Change{Kind: core.ChangeEnded, Err: cause, Orderly: orderly, Restarted: s.peerRestarted && !orderly}
-	if outcome := s.loss(); outcome != nil {
-		s.ending.Loss = outcome(cause)
-	}
-	s.closeOutage() // cause says it all
-	// Whoever sees the end finds all freed, and whoever is woken with an error sees the end.
+	s.ending = sessionapi.Change{Kind: sessionapi.ChangeEnded, Err: cause, Orderly: orderly, Restarted: s.ending.Restarted && !orderly}
+	s.outage.File() // cause says it all
 	var greetings []context.CancelCauseFunc
-	for _, c := range slices.Clone(s.conns) {
+	for _, c := range slices.Clone(s.conns.all) {
 		if c.greeting != nil {
 			greetings, c.greeting = append(greetings, c.endGreeting), nil
 		}
 		c.close(farewell)
 	}
-	s.free(cause)
-	if orderly || !s.established || errors.Is(cause, core.ErrClosed) {
+	if s.route != nil {
+		s.route.Stop()
+	}
+	if s.memory != nil {
+		s.memory.End(cause)
+	}
+	s.table.forget(s)
+	s.clock.timer.Stop()
+	s.updateState()
+	s.lanes.End(cause, func(loss error) {
+		s.ending.Loss = loss
+		s.reportEnd()
+		for _, end := range greetings {
+			end(cause)
+		}
+	})
+}
+
+func (s *machine) reportEnd() {
+	s.reportFate()
+	if cause := s.ended(); s.ending.Orderly || !s.identity.established || errors.Is(cause, core.ErrClosed) {
 		s.log.Debug("session closed", zap.Error(cause))
 	} else {
 		s.log.Warn("session failed", zap.Error(cause))
 	}
 	if s.owner != nil {
-		s.reportEnd()
+		s.owner.Changed(s.ending)
 	}
-	for _, end := range greetings {
-		end(cause)
-	}
-	s.wakeAll(cause)
-	s.progress()
-}
-
-// free gives back what an ended session holds. Tombstones keep what failCalls needs to know.
-func (s *machine) free(cause error) {
-	s.stopLookups()
-	s.endRemote(cause)
-	s.voidOutgoing()
-	s.dropIncoming()
-	s.releaseWindows()
-	s.table.unregister(s)
-	s.table.leaveSetup(s)
-	s.reportFate()
-	s.timer.Stop()
-	s.updateState()
-}
-
-func (s *machine) wakeAll(cause error) {
-	s.failCalls(cause)
-	s.dropOutgoing()
-	s.endFlushes()
-	s.openRooms()
-	for in := s.oldest; in != nil; in = in.newer {
-		in.cancel(cause)
-	}
-}
-
-func (s *machine) reportEnd() { s.owner.Changed(s.ending) }
-
-// explain adds the state of the link to why an operation failed.
-func (s *machine) explain(cause error) error {
-	if s.conn != nil || s.firstCause == nil || errors.Is(cause, s.firstCause) {
-		return cause
-	}
-	if s.lastCause.Error() == s.firstCause.Error() {
-		return fmt.Errorf("%w; link down: %w", cause, s.firstCause)
-	}
-	return fmt.Errorf("%w; link down: %w; last try: %w", cause, s.firstCause, s.lastCause)
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -18,53 +20,61 @@ var (
 	peerToken = wire.Token{1, 2}
 )
 
-// A rig is one end of a real session, and its core.Owner. The test plays the other end.
+// A rig is one end of a real session, and its owner. The test plays the other end.
 type rig struct {
 	*script.Rig
-	cfg   core.SessionConfig
-	table core.Sessions
-	dials bool
-	opts  core.Options
+	cfg    sessionapi.Config
+	table  sessionapi.Table
+	engine *engine.Shared
+	dials  bool
+	opts   engine.Options
 
-	s       core.Session
+	s       sessionapi.Session
+	x       *engine.Exchange
 	peer    *script.Peer
 	channel uint32
 	epoch   uint64
 
-	handle   func(*core.Incoming)
+	handle   func(*engine.Incoming)
 	onEnd    func()
-	greeting *core.Greeting
+	greeting *sessionapi.Greeting
 	outcomes []error
-	endings  []core.Change
+	endings  []sessionapi.Change
 }
 
 func newRig(t testing.TB, dials bool) *rig {
-	r := &rig{Rig: script.NewRig(nil), dials: dials, opts: core.Options{Inline: true, SendQueue: 8}}
+	r := &rig{Rig: script.NewRig(nil), dials: dials, opts: engine.Options{Inline: true, SendQueue: 8, SendQueueBytes: 30000, Handlers: 2}}
 	var err error
 	if r.Pool, err = mempool.New(mempool.Config{Limit: 32 << 10}); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { r.Pool.Close() })
-	r.cfg = core.SessionConfig{
-		Host: r.Host, Links: r.Links, Pool: r.Pool, MaxMessage: 20000, Window: 4000, MaxWindow: 16000, WindowMemory: 1 << 20,
-		MaxHeld: 30000, SendQueue: 8, SendQueueBytes: 30000, ChunkSize: 2000, MaxCalls: 4, MaxHandlers: 2,
+	r.cfg = sessionapi.Config{
+		Host: r.Host, Links: r.Links, MaxMessage: 20000, Window: 4000, MaxWindow: 16000, WindowMemory: 1 << 20,
+		ChunkSize: 2000, MaxAccesses: 4,
 		HandshakeTimeout: 2 * time.Second, GrantTimeout: 2 * time.Second, CloseTimeout: 2 * time.Second,
 		ResumeWindow: time.Minute, MinBackoff: time.Second, MaxBackoff: time.Second,
 	}
+	r.engine = engine.NewShared(r.Host, r.Pool, engine.Limits{MaxMessage: 20000, MaxHeld: 30000, MaxCalls: 4, ReplyBytes: 30000, Small: wire.MaxBody})
 	r.table = session.NewTable(r.cfg)
 	return r
 }
 
-func (r *rig) Handle(in *core.Incoming) {
+func (r *rig) Handle(in *engine.Incoming) {
 	if r.handle != nil {
 		r.handle(in)
 	}
 }
 
-func (r *rig) Complete(_ any, _ *core.Incoming, err error) { r.outcomes = append(r.outcomes, err) }
+func (r *rig) Inline(in *engine.Incoming) bool {
+	r.Handle(in)
+	return true
+}
 
-func (r *rig) Changed(c core.Change) {
-	if c.Kind == core.ChangeEnded {
+func (r *rig) Complete(_ any, _ *engine.Incoming, err error) { r.outcomes = append(r.outcomes, err) }
+
+func (r *rig) Changed(c sessionapi.Change) {
+	if c.Kind == sessionapi.ChangeEnded {
 		if r.endings = append(r.endings, c); r.onEnd != nil {
 			r.onEnd()
 		}
@@ -72,7 +82,7 @@ func (r *rig) Changed(c core.Change) {
 }
 
 func (*rig) Place([]byte, int) *mempool.Buffer  { return nil }
-func (r *rig) Greet(g *core.Greeting)           { r.greeting = g }
+func (r *rig) Greet(g *sessionapi.Greeting)     { r.greeting = g }
 func (*rig) RemoteError(text string) error      { return errors.New(text) }
 func (*rig) RejectError(f *wire.Farewell) error { return errors.New(f.Reason) }
 
@@ -82,7 +92,8 @@ func (r *rig) state() session.State { return session.Inspect(r.s).State }
 func (r *rig) say(t wire.Type, v any) { r.peer.Write(script.Control(t, 0, r.channel, v)) }
 
 func (r *rig) dial(paths ...transport.Address) {
-	r.s = r.table.New(r, core.Dial{Paths: paths, Options: r.opts, Persist: true})
+	r.x = r.engine.New(r, r.opts)
+	r.s = r.table.New(r, r.x, sessionapi.Dial{Paths: paths, Persist: true})
 	r.s.Connect()
 	r.Settle()
 }
@@ -101,14 +112,25 @@ func (r *rig) answerDial() bool {
 	return false
 }
 
+// An admitter takes one session at a time.
+type admitter struct {
+	*rig
+	own *engine.Exchange
+}
+
+func (a admitter) Admit(s sessionapi.Session) error {
+	if a.s != nil && a.state() != session.Closed {
+		return core.ErrLimit
+	}
+	a.s, a.x = s, a.own
+	return nil
+}
+
 // open sends the first frame of a channel, on a new link.
 func (r *rig) open(t wire.Type, v any) {
-	r.peer = r.Accept(r.table.Acceptor(func(s core.Session) (core.Owner, error) {
-		if r.s != nil && r.state() != session.Closed {
-			return nil, core.ErrLimit
-		}
-		r.s = s
-		return r, nil
+	r.peer = r.Accept(r.table.Acceptor(func() (sessionapi.Admitter, *engine.Exchange) {
+		x := r.engine.New(r, r.opts)
+		return admitter{r, x}, x
 	})).Greet()
 	r.channel = 1
 	r.peer.Write(script.Control(t, wire.FlagOpen, r.channel, v))
@@ -129,7 +151,7 @@ func (r *rig) toOnline() *rig {
 	if r.toSetup(); r.dials {
 		r.say(wire.TypeAccept, wire.Accept{Terms: peerTerms})
 	} else if r.state() == session.Setup {
-		_ = r.s.Accept(core.Answer{Options: r.opts}) // the state shows a failure
+		_ = r.s.Accept(sessionapi.Answer{}) // the state shows a failure
 		r.Settle()
 	}
 	return r

@@ -7,23 +7,36 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/chain"
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/trace"
-	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 )
 
 // The lead connection carries any number of auth frames, then the setup, then an accept
 // or a detach that says why not. The dialler sends the setup only once its authenticator
 // is satisfied, so private data never reaches an impostor.
-const (
-	maxUnreadAuth = 8
-	maxRedirects  = 8
-)
+const maxUnreadAuth = 8
 
-func (s *machine) setTerms(terms wire.Terms) {
-	s.terms = terms
-	s.terms.Window, s.terms.MaxMessage = uint32(s.cfg.Window), uint32(s.cfg.MaxMessage)
+// An identity is what setup settles.
+type identity struct {
+	id          uint64
+	token       wire.Token
+	epoch       uint64
+	dial        *sessionapi.Dial // nil on the accepting end
+	terms       wire.Terms
+	peer        sessionapi.Peer
+	established bool
+	inSetup     chain.Node[machine] // guarded by the table's lock
+}
+
+func (s *machine) setTerms(terms wire.Terms, hold bool) {
+	terms.Window, terms.MaxMessage = uint32(s.cfg.Window), uint32(s.cfg.MaxMessage)
+	if s.identity.terms = terms; hold {
+		s.lanes.Hold()
+	}
 }
 
 func termsFields(t wire.Terms) []zap.Field {
@@ -33,25 +46,41 @@ func termsFields(t wire.Terms) []zap.Field {
 	}
 }
 
-func (s *machine) beginSetup(c *connection) {
+func (s *machine) Connect() {
+	defer s.lock().UnlockAndFlush()
+	s.log.Trace("session created", zap.Stringers("paths", s.identity.dial.Paths))
+	if s.ended() != nil {
+		return
+	}
+	if err := s.lanes.ChargeWindows(); err != nil {
+		s.fail(err)
+		return
+	}
+	s.outage.Begin(s.cfg.Host.Now())
+	s.steer()
+}
+
+func (c *connection) beginSetup() {
+	s := c.s
+	s.conns.joining = c
+	s.route.Joining(c.path)
 	c.enter(Setup, s.cfg.HandshakeTimeout)
-	if !s.dial.Authenticate {
+	if !s.identity.dial.Authenticate {
 		c.sendSetup()
 		return
 	}
 	// This opens the channel, so that either end's authenticator can speak first.
-	c.ch.Send(wire.TypeAuth, nil)
+	c.outlet.Channel.Send(wire.TypeAuth, nil)
 	c.greet()
 }
 
 func (s *machine) serveSetup(ch core.Channel, first wire.Frame) error {
 	c := s.acceptConnection(ch)
-	s.joining, s.opts.SendQueue = c, s.cfg.SendQueue
-	s.local, s.remote = c.link.Local, c.link.Remote
-	s.meet(c.link)
+	s.conns.joining, s.conns.local, s.conns.remote = c, c.Link().Local, c.Link().Remote
+	s.meet(c.Link())
 	c.enter(Setup, s.cfg.HandshakeTimeout)
 	s.table.enterSetup(s)
-	if err := s.chargeWindows(); err != nil {
+	if err := s.lanes.ChargeWindows(); err != nil {
 		s.fail(err)
 		return nil
 	}
@@ -65,7 +94,7 @@ func (s *machine) serveSetup(ch core.Channel, first wire.Frame) error {
 func (c *connection) greet() {
 	var ctx context.Context
 	ctx, c.endGreeting = context.WithCancelCause(context.Background())
-	c.greeting = &core.Greeting{Context: ctx, Inbox: make(chan []byte, maxUnreadAuth), Send: c.sendAuth, Finish: c.finishAuth}
+	c.greeting = &sessionapi.Greeting{Context: ctx, Inbox: make(chan []byte, maxUnreadAuth), Send: c.sendAuth, Finish: c.finishAuth}
 	c.s.owner.Greet(c.greeting)
 }
 
@@ -77,21 +106,20 @@ func (c *connection) stopGreeting(cause error) {
 }
 
 func (c *connection) sendAuth(data []byte) error {
-	c.s.mu.Lock()
-	defer c.s.unlock()
+	defer c.s.lock().Unlock()
 	if len(data) > wire.MaxData {
 		return fmt.Errorf("%w: %d bytes for authentication, limit %d", core.ErrTooLarge, len(data), wire.MaxData)
 	}
 	if c.state != Setup {
 		return core.ErrClosed
 	}
-	c.log.Trace("auth sent", zap.Int("bytes", len(data)))
-	c.ch.Send(wire.TypeAuth, data)
+	c.outlet.Log.Trace("auth sent", zap.Int("bytes", len(data)))
+	c.outlet.Channel.Send(wire.TypeAuth, data)
 	return nil
 }
 
 func (c *connection) receiveAuth(f wire.Frame) error {
-	c.log.Trace("auth received", zap.Int("bytes", len(f.Payload())))
+	c.outlet.Log.Trace("auth received", zap.Int("bytes", len(f.Payload())))
 	switch {
 	case c.greeting == nil || c.setupDone:
 		c.s.fail(fmt.Errorf("%w: the peer goes on authenticating, and this end does not", wire.ErrProtocol))
@@ -104,35 +132,41 @@ func (c *connection) receiveAuth(f wire.Frame) error {
 }
 
 func (c *connection) finishAuth(err error) {
-	c.s.mu.Lock()
-	defer c.s.unlock()
+	defer c.s.lock().UnlockAndFlush()
 	switch {
 	case c.state != Setup:
 	case err != nil:
-		c.s.deny(c, fmt.Errorf("authentication: %w", err), wire.Farewell{Code: wire.CodeReset, Reason: "authentication failed"})
+		c.deny(fmt.Errorf("authentication: %w", err), wire.Farewell{Code: wire.CodeReset, Reason: "authentication failed"})
 	default:
 		c.sendSetup()
 	}
 }
 
+// deny gives up a path on which one end refused the other.
+func (c *connection) deny(cause error, farewell wire.Farewell) {
+	c.stopGreeting(cause)
+	c.close(farewell)
+	c.s.route.Denied(c.path, c.Link().Incarnation, cause)
+}
+
 func (c *connection) sendSetup() {
-	s := c.s
-	s.epoch++
+	id := &c.s.identity
+	id.epoch++
 	c.setupDone = true
-	c.log.Trace("setup sent", termsFields(s.terms)...)
-	c.ch.Send(wire.TypeSetup, wire.Marshal(wire.Setup{Session: s.id, Token: s.token, Epoch: s.epoch, Terms: s.terms}))
+	c.outlet.Log.Trace("setup sent", termsFields(id.terms)...)
+	c.send(wire.TypeSetup, wire.Setup{Session: id.id, Token: id.token, Epoch: id.epoch, Terms: id.terms})
 }
 
 func (c *connection) receiveSetup(f wire.Frame) error {
-	s := c.s
+	s, id := c.s, &c.s.identity
 	var setup wire.Setup
 	if err := f.Decode(&setup); err != nil {
 		return err
 	}
-	s.id, s.token, s.epoch = setup.Session, setup.Token, setup.Epoch
-	s.log, c.log = s.log.With(trace.ID("session", s.id)), c.log.With(trace.ID("session", s.id))
-	c.log.Trace("setup received", termsFields(setup.Terms)...)
-	s.peer.Terms, s.peer.Lossy = setup.Terms, setup.Terms.Lossy
+	id.id, id.token, id.epoch = setup.Session, setup.Token, setup.Epoch
+	s.log, c.outlet.Log = s.log.With(trace.ID("session", id.id)), c.outlet.Log.With(trace.ID("session", id.id))
+	c.outlet.Log.Trace("setup received", termsFields(setup.Terms)...)
+	id.peer.Terms, id.peer.Lossy = setup.Terms, setup.Terms.Lossy
 	if err := s.table.register(s); err != nil {
 		s.fail(err)
 		return nil
@@ -142,108 +176,97 @@ func (c *connection) receiveSetup(f wire.Frame) error {
 	return nil
 }
 
-func (s *machine) Accept(answer core.Answer) error {
-	s.mu.Lock()
-	defer s.unlock()
-	if s.ended != nil {
-		return s.ended
+func (s *machine) Accept(answer sessionapi.Answer) error {
+	x := s.lock()
+	if err := s.ended(); err != nil {
+		x.Unlock()
+		return err
 	}
-	c := s.joining
-	s.opts = answer.Options
-	s.setTerms(answer.Terms)
-	c.log.Trace("accept sent", append(termsFields(s.terms), zap.Strings("portals", answer.Portals))...)
-	c.ch.Send(wire.TypeAccept, wire.Marshal(wire.Accept{Terms: s.terms, Portals: answer.Portals, Move: answer.Move}))
-	s.establish(c)
+	if answer.Exchange != nil {
+		x = s.changeExchange(x, answer.Exchange)
+	}
+	defer x.UnlockAndFlush()
+	s.lanes.Move(x, s.log)
+	s.setTerms(answer.Terms, answer.Hold)
+	c := s.conns.joining
+	c.outlet.Log.Trace("accept sent", append(termsFields(s.identity.terms), zap.Strings("portals", answer.Portals))...)
+	c.send(wire.TypeAccept, wire.Accept{Terms: s.identity.terms, Portals: answer.Portals, Move: answer.Move})
+	c.establish()
 	return nil
 }
 
+// changeExchange is called with the old lock, and returns with the new one.
+func (s *machine) changeExchange(own, lasting *engine.Exchange) *engine.Exchange {
+	own.Detach(&s.lanes, core.ErrMessengers, func(error) {})
+	lasting.Lock()
+	s.exchange.Store(lasting)
+	own.Unlock()
+	return lasting
+}
+
 func (c *connection) receiveAccept(f wire.Frame) error {
-	s := c.s
+	s, id := c.s, &c.s.identity
 	var accept wire.Accept
 	if err := f.Decode(&accept); err != nil {
 		return err
 	}
 	accept.Portals = accept.Portals[:min(len(accept.Portals), wire.MaxAddresses)]
-	c.log.Trace("accept received", append(termsFields(accept.Terms), zap.Strings("portals", accept.Portals))...)
-	if err := core.CheckFeatures(s.terms.Features, s.terms.Required, accept.Terms.Features, accept.Terms.Required); err != nil {
-		s.deny(c, err, wire.Farewell{Code: wire.CodeReset, Reason: wire.Text(err.Error())})
+	c.outlet.Log.Trace("accept received", append(termsFields(accept.Terms), zap.Strings("portals", accept.Portals))...)
+	if err := core.CheckFeatures(id.terms.Features, id.terms.Required, accept.Terms.Features, accept.Terms.Required); err != nil {
+		c.deny(err, wire.Farewell{Code: wire.CodeReset, Reason: wire.Text(err.Error())})
 		return nil
 	}
-	s.peer.Terms = accept.Terms
-	s.meet(c.link)
-	s.metPeer(c.link)
-	if !s.dial.NoUpgrade {
-		s.learnPortals(c, accept.Portals, accept.Move)
+	id.peer.Terms = accept.Terms
+	s.meet(c.Link())
+	s.route.MetPeer(c.Link())
+	if !id.dial.NoUpgrade {
+		s.route.LearnPortals(c.path, accept.Portals, accept.Move)
 	}
-	for _, p := range s.paths {
-		if err := s.mayCarry(p.addr.Scheme); err != nil {
-			c.log.Info("path passed over", zap.Stringer("path", p.addr), zap.Error(err))
-			p.unusable, p.err = true, err
-		}
-	}
-	s.establish(c)
+	s.route.Exclude(s.mayCarry)
+	c.establish()
 	return nil
 }
 
-func (s *machine) establish(c *connection) {
+func (c *connection) establish() {
+	s, id := c.s, &c.s.identity
 	c.stopGreeting(context.Canceled)
-	s.established = true
+	id.established = true
 	s.table.leaveSetup(s)
-	s.peer.Features = s.terms.Features & s.peer.Terms.Features
-	s.peer.Lossy = s.terms.Lossy || s.peer.Terms.Lossy
-	c.log.Trace("session established", zap.Uint64("features", s.peer.Features), zap.Bool("lossy", s.peer.Lossy))
-	s.position()
-	if s.refuseOversized(); s.ended != nil {
-		return
+	id.peer.Features = id.terms.Features & id.peer.Terms.Features
+	id.peer.Lossy = id.terms.Lossy || id.peer.Terms.Lossy
+	c.outlet.Log.Trace("session established", zap.Uint64("features", id.peer.Features), zap.Bool("lossy", id.peer.Lossy))
+	s.lanes.Position()
+	if out := s.outbox(); out != nil {
+		s.exchange.Load().SetTerms(s.terms())
+		if out.Open(0); s.ended() != nil {
+			return
+		}
 	}
-	window := uint64(s.peer.Terms.Window)
-	_ = s.bind(c, &wire.Position{Credit: [2]uint64{window, window}}) // nothing was sent, so this position is valid
+	window := uint64(id.peer.Terms.Window)
+	s.lanes.SetPeerWindow(int64(window))
+	c.bind(&wire.Position{Credit: [2]uint64{window, window}})
 }
 
 // heed acts on a farewell that concerns the whole session, and reports whether it was one.
-func (s *machine) heed(c *connection, farewell *wire.Farewell) bool {
-	answersSetup := c.state == Setup && s.dial != nil
+func (c *connection) heed(farewell *wire.Farewell) bool {
+	s, answersSetup := c.s, c.state == Setup && c.path != nil
 	switch code := farewell.Code; {
 	case code == wire.CodeReject && answersSetup:
-		s.deny(c, s.owner.RejectError(farewell), wire.Farewell{})
+		c.Deny(s.owner.RejectError(farewell))
 	case code == wire.CodeRedirect && answersSetup:
-		s.redirect(c, farewell.Addresses)
+		uris := farewell.Addresses[:min(len(farewell.Addresses), wire.MaxAddresses)]
+		c.outlet.Log.Trace("redirect received", zap.Strings("addresses", uris))
+		if err := s.route.Redirect(c.path, uris); err != nil {
+			c.Deny(err)
+		}
 	case (code == wire.CodeReset || code == wire.CodeFeatures) && answersSetup:
-		s.deny(c, core.FarewellError(farewell), wire.Farewell{Code: wire.CodeReset})
+		c.deny(core.FarewellError(farewell), wire.Farewell{Code: wire.CodeReset})
 	case code == wire.CodeReset:
 		s.end(core.FarewellError(farewell), wire.Farewell{Code: wire.CodeReset}, false)
 	case code == wire.CodeUnknown && c.state == Hello:
-		s.end(s.explain(core.FarewellError(farewell)), wire.Farewell{Code: wire.CodeReset}, false)
+		s.end(s.outage.Fault.Explain(core.FarewellError(farewell)), wire.Farewell{Code: wire.CodeReset}, false)
 	default:
 		return false
 	}
 	return true
-}
-
-func (s *machine) redirect(c *connection, uris []string) {
-	uris = uris[:min(len(uris), wire.MaxAddresses)]
-	c.log.Trace("redirect received", zap.Strings("addresses", uris))
-	var addrs []transport.Address
-	problem := wire.Violation("no address")
-	for _, uri := range uris {
-		if addr, err := offered(c, uri, false); err != nil {
-			problem = err
-		} else if c.link.Encrypted && addr.Scheme != transport.TLS {
-			problem = fmt.Errorf("%v: %w", addr, errDropsEncryption)
-		} else {
-			addrs = append(addrs, addr)
-		}
-	}
-	if s.redirects++; s.redirects > maxRedirects {
-		addrs, problem = nil, fmt.Errorf("%w: %d redirects", core.ErrLimit, maxRedirects)
-	}
-	if len(addrs) == 0 {
-		s.deny(c, fmt.Errorf("following a redirect: %w", problem), wire.Farewell{})
-		return
-	}
-	for len(s.conns) > 0 {
-		s.conns[0].close(wire.Farewell{})
-	}
-	s.setPaths(addrs)
-	s.steer()
 }

@@ -2,12 +2,13 @@ package session
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
-	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
+	"github.com/goxio/goxio/session/internal/lane"
 )
 
 // A Snapshot is a copy of a session's state.
@@ -66,8 +67,7 @@ type Lane struct {
 	Oldest Ages
 }
 
-// Ages are those of the oldest message in each queue of a lane. They are lower bounds: a
-// queue that is stuck shows its age to within a second or two, and one that flows may show 0.
+// Ages are those of the oldest message in each queue of a lane. They are short by up to a quarter of a second.
 type Ages struct {
 	Unsent         time.Duration // the send queue
 	Unacknowledged time.Duration // the replay queue
@@ -82,142 +82,84 @@ type ThrottleSnapshot struct {
 }
 
 // Inspect serves package xio.
-func Inspect(session core.Session) Snapshot {
+func Inspect(session sessionapi.Session) Snapshot {
 	s := session.(*machine)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	x := s.lock()
+	defer x.Unlock()
 	s.report()
-	now := s.cfg.Host.Now()
+	var status engine.Status
+	if x.Carries(&s.lanes) || !x.Lasting() {
+		status = x.Status()
+	}
+	now, requests, faults := s.cfg.Host.Now(), s.lanes.Status(lane.Requests), s.outage.History()
+	requests.Numbered, requests.Unsent = requests.Numbered+uint64(status.Queued), requests.Unsent.Older(status.OldestQueued)
 	snapshot := Snapshot{
-		ID: s.id, State: s.state, InState: now - s.since, Dialled: s.dial != nil, PathReason: s.pathReason(),
-		Transport: s.remote.Scheme, Local: s.local.String(), Remote: s.remote.String(),
-		Reconnects: s.reconnects, FirstError: cmp.Or(s.firstError, s.firstCause), LastError: cmp.Or(s.lastCause, s.lastError),
-		Requests: s.lane(requests, now), Replies: s.lane(replies, now),
-		Calls: s.open, Unanswered: s.unanswered, Handlers: s.running,
-		OldestCall: s.callAge(now), OldestUnfinished: s.unfinishedAge(now), BytesOut: s.bytesOut, BytesIn: s.bytesIn,
+		ID: s.identity.id, State: s.state, InState: now - s.since, Dialled: s.route != nil,
+		Transport: s.conns.remote.Scheme, Local: s.conns.local.String(), Remote: s.conns.remote.String(),
+		Reconnects: s.outage.Reconnects(), FirstError: faults.First, LastError: faults.Last,
+		Requests: describeLane(requests, status.RequestBytes, status.HeldRequests, now),
+		Replies:  describeLane(s.lanes.Status(lane.Replies), status.ReplyBytes, status.HeldReplies, now),
+		Calls:    status.Slots, Unanswered: status.Unanswered, Handlers: status.Handlers,
+		OldestCall: status.OldestCall.Age(now), OldestUnfinished: requests.Unfinished.Age(now),
+		BytesOut: s.lanes.Traffic.BytesOut, BytesIn: s.lanes.Traffic.BytesIn,
+		Throttle: ThrottleSnapshot{status.Throttle.Count, status.Throttle.MaxCount, status.Throttle.Bytes, status.Throttle.MaxBytes},
 	}
-	snapshot.WaitingFor = s.waitingFor(&snapshot)
-	if s.conn != nil {
-		snapshot.Nexus = s.conn.link.ID
+	snapshot.WaitingFor = s.waitingFor(&snapshot, &status)
+	if c := s.conns.inUse; c != nil {
+		snapshot.Nexus, snapshot.PathReason = c.Link().ID, "the peer's choice"
 	}
-	if t := s.opts.Throttle; t != nil {
-		u := t.Budget.Usage()
-		snapshot.Throttle = ThrottleSnapshot{u.Count, u.MaxCount, u.Bytes, u.MaxBytes}
-	}
-	for _, p := range s.paths {
-		snapshot.Paths = append(snapshot.Paths, Path{
-			URI: p.addr.String(), InUse: s.conn != nil && s.conn.path == p, Portal: p.portal, Err: p.err, Failures: p.failures,
-		})
+	if s.route != nil {
+		paths, reason := s.route.Status()
+		for _, p := range paths {
+			snapshot.Paths = append(snapshot.Paths, Path(p))
+		}
+		snapshot.PathReason = reason
 	}
 	return snapshot
 }
 
-func (s *machine) lane(lane int, now core.Time) Lane {
-	out, in := &s.out[lane], &s.in[lane]
+func describeLane(l lane.Status, queued, large int64, now core.Time) Lane {
 	return Lane{
-		Numbered: out.ring.Last(), Sent: out.highest, Acknowledged: min(out.ring.First()-1, out.highest),
-		QueuedBytes: out.bytes, Credit: max(out.limit-out.spent, 0),
-		Arrived: in.queue.Last(), Received: in.complete, Started: in.queue.First() - 1, Window: in.window, Held: in.held, LargeHeld: in.large.Bytes,
-		Oldest: s.laneAges(lane, now),
+		Numbered: l.Numbered, Sent: l.Sent, Acknowledged: l.Acknowledged, QueuedBytes: queued, Credit: l.Credit,
+		Arrived: l.Arrived, Received: l.Received, Started: l.Started, Window: l.Window, Held: l.Held, LargeHeld: large,
+		Oldest: Ages{l.Unsent.Age(now), l.Unacknowledged.Age(now), l.Unstarted.Age(now), l.Unreleased.Age(now)},
 	}
 }
 
-func (s *machine) pathReason() string {
-	switch c := s.conn; {
-	case c == nil:
-		return ""
-	case c.path == nil:
-		return "the peer's choice"
-	case c.path.rank > 0 && s.paths[0].err != nil:
-		return "a better path failed"
-	case c.path.rank > 0:
-		return "a better path has not answered yet"
-	case c.path.portal:
-		return "the best that the peer offered"
-	case s.dial.NoUpgrade:
-		return "dialled, with upgrades off"
-	}
-	return "dialled, and the peer offered nothing better"
-}
-
-// closeOutage files the causes of an outage that is over.
-func (s *machine) closeOutage() {
-	s.firstError, s.lastError = cmp.Or(s.firstError, s.firstCause), cmp.Or(s.lastCause, s.lastError)
-	s.firstCause, s.lastCause = nil, nil
-}
-
-func (s *machine) lastFault() error {
-	return cmp.Or(s.lastCause, s.lastError, errors.New("none seen at this end"))
-}
-
-func (s *machine) waitingFor(seen *Snapshot) string {
+func (s *machine) waitingFor(seen *Snapshot, status *engine.Status) string {
+	c, joining := s.conns.inUse, s.conns.joining
 	switch {
-	case s.ended != nil:
+	case s.ended() != nil:
 		return ""
-	case s.state == Setup && s.dial == nil && s.joining != nil && s.joining.setupDone:
+	case s.state == Setup && s.route == nil && joining != nil && joining.setupDone:
 		return "the application to accept it"
 	case s.state == Setup:
 		return "authentication or setup"
-	case s.conn == nil && s.lastCause != nil:
-		return "a link: " + s.lastCause.Error()
-	case s.conn == nil:
+	case c == nil && s.outage.Fault.Last != nil:
+		return "a link: " + s.outage.Fault.Last.Error()
+	case c == nil:
 		return "a link"
 	}
-	for lane, name := range [...]string{"requests", "replies"} {
-		if reason := cmp.Or(s.receiverWait(lane), s.senderWait(lane)); reason != "" {
+	for i, name := range [...]string{"requests", "replies"} {
+		var admission string
+		if wait := s.exchange.Load().In.Waiting(i == lane.Replies); wait != nil {
+			admission = wait.Text
+		}
+		if reason := cmp.Or(admission, s.lanes.ReceiverWait(i), s.lanes.SenderWait(i)); reason != "" {
 			return fmt.Sprintf("%s (%s)", reason, name)
 		}
 	}
 	switch {
-	case s.conn.finPending:
+	case c.finPending:
 		return "handlers to finish before closing"
-	case seen.OldestUnfinished >= idleAfter && (s.running > 0 || s.dispatching):
+	case seen.OldestUnfinished >= idleAfter && (status.Handlers > 0 || status.Dispatching):
 		return "a handler to return"
 	case seen.OldestUnfinished >= idleAfter:
 		return "the application to finish a request that it kept"
 	case max(seen.Requests.Oldest.Unacknowledged, seen.Replies.Oldest.Unacknowledged) >= idleAfter:
 		return "the peer's acknowledgement"
-	case s.open > 0 || s.peerHandled < s.lastOneWay:
+	case status.Slots > 0 || status.Unhandled:
 		return "the peer's handlers"
-	}
-	return ""
-}
-
-func (s *machine) receiverWait(lane int) string {
-	l := &s.in[lane]
-	next := l.startable()
-	switch {
-	case l.waits != nil && l.waits.throttle != nil:
-		return "room in the throttle"
-	case l.waits != nil && l.waits.promises != nil:
-		return "other huge messages to arrive"
-	case l.waits != nil && l.waits.alloc != nil:
-		return "memory in the pool"
-	case next != nil && (s.oneWay || s.dispatching || s.running >= s.cfg.MaxHandlers):
-		return "a handler to return"
-	case next != nil && next.Type != wire.TypeSend && s.unanswered >= s.cfg.MaxCalls:
-		return "the application to answer calls"
-	case next != nil && s.out[replies].ring.Len() > 0:
-		return "the peer to take its replies"
-	case l.awaited > 0:
-		return "granted data from the peer"
-	case l.admitted < l.queue.Last() && s.opts.Hold && lane == requests:
-		return "the event callback to return"
-	case l.admitted < l.queue.Last(), l.starved && l.limit() <= l.toldLimit:
-		return "the application to release messages"
-	}
-	return ""
-}
-
-func (s *machine) senderWait(lane int) string {
-	l := &s.out[lane]
-	switch unsent := l.next <= l.ring.Last(); {
-	case unsent && l.spent >= l.limit:
-		return "credit in the peer's window"
-	case unsent || l.granted.Len() > 0:
-		return "the link to take more"
-	case l.ring.Len() > 0 && (*l.ring.At(l.ring.First())).announced && !(*l.ring.At(l.ring.First())).granted:
-		return "the peer's grant"
 	}
 	return ""
 }

@@ -1,28 +1,29 @@
 package session
 
 import (
-	"container/list"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
-	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/chain"
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/session/internal/lane"
+	"github.com/goxio/goxio/session/internal/route"
 )
 
 // A table has what the sessions of one endpoint share. mu is taken after a session's lock.
 type table struct {
-	cfg             core.SessionConfig
-	standing, grown *budget.Budget // window memory
-	promises        *budget.Budget // pool memory for huge requests that have yet to arrive
-	replyReserve    *budget.Budget
+	cfg   sessionapi.Config
+	lanes lane.Config
 
 	mu       sync.Mutex
 	accepted map[wire.Token]claim
-	setups   list.List // accepted sessions not yet established, oldest first
+	setups   chain.List[machine] // accepted sessions not yet established, oldest first
 	totals   core.Totals
 }
 
@@ -34,43 +35,42 @@ type claim struct {
 var errUnknownSession = errors.New("no such session")
 
 // NewTable serves package xio.
-func NewTable(cfg core.SessionConfig) core.Sessions {
-	return &table{
-		cfg:      cfg,
-		standing: budget.New(0, cfg.WindowMemory/2), grown: budget.New(0, cfg.WindowMemory/2),
-		promises:     budget.New(0, cfg.Pool.Limit()/2),
-		replyReserve: budget.New(1, 0),
-		accepted:     map[wire.Token]claim{},
-	}
+func NewTable(cfg sessionapi.Config) sessionapi.Table {
+	return &table{cfg: cfg, accepted: map[wire.Token]claim{}, lanes: lane.Config{
+		Host: cfg.Host, Windows: lane.NewWindows(cfg.Window, cfg.MaxWindow, cfg.WindowMemory),
+		MaxMessage: cfg.MaxMessage, ChunkSize: cfg.ChunkSize, GrantTimeout: cfg.GrantTimeout,
+	}}
 }
 
-func (t *table) New(owner core.Owner, dial core.Dial) core.Session {
-	s := t.newMachine()
+func (t *table) New(owner sessionapi.Owner, x *engine.Exchange, dial sessionapi.Dial) sessionapi.Session {
 	host := t.cfg.Host
-	s.owner, s.dial, s.opts = owner, &dial, dial.Options
-	s.id, s.token = host.Random(), wire.Token{host.Random(), host.Random()}
-	s.log = s.log.With(trace.ID("session", s.id))
-	s.setTerms(dial.Terms)
-	s.setPaths(slices.Clone(dial.Paths))
+	id := host.Random()
+	dial.Paths = slices.Clone(dial.Paths)
+	s := t.newMachine(x, t.cfg.Log.With(trace.ID("session", id)))
+	s.owner, s.identity = owner, identity{id: id, token: wire.Token{host.Random(), host.Random()}, dial: &dial}
+	s.setTerms(dial.Terms, dial.Hold)
+	if s.route = route.New(&t.cfg, &dial, (*parts)(s), &s.outage, s.log); !x.Lasting() {
+		s.Attach()
+	}
 	return s
 }
 
-func (t *table) Acceptor(admit func(core.Session) (core.Owner, error)) core.Acceptor {
+func (t *table) Acceptor(newOwner func() (sessionapi.Admitter, *engine.Exchange)) core.Acceptor {
 	return func(ch core.Channel, first wire.Frame) error {
 		if first.Type() == wire.TypeHello {
 			return t.serveHello(ch, first)
 		}
-		s := t.newMachine()
-		owner, err := admit(s)
-		if err != nil {
+		owner, x := newOwner()
+		s := t.newMachine(x, t.cfg.Log)
+		s.Attach()
+		if err := owner.Admit(s); err != nil {
 			ch.Close(core.Farewell(err))
 			return nil
 		}
-		s.mu.Lock()
-		defer s.unlock()
-		if s.owner = owner; s.ended != nil {
-			ch.Close(core.Farewell(s.ended))
-			s.reportEnd()
+		defer s.lock().UnlockAndFlush()
+		if s.owner = owner; s.ended() != nil {
+			ch.Close(core.Farewell(s.ended()))
+			owner.Changed(s.ending)
 			return nil
 		}
 		return s.serveSetup(ch, first)
@@ -80,7 +80,7 @@ func (t *table) Acceptor(admit func(core.Session) (core.Owner, error)) core.Acce
 func (t *table) Usage() (accepted int, windowBytes int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return len(t.accepted), t.standing.Usage().Bytes + t.grown.Usage().Bytes
+	return len(t.accepted), t.lanes.Windows.Bytes()
 }
 
 func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
@@ -92,9 +92,8 @@ func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 	s := t.accepted[hello.Token].s
 	t.mu.Unlock()
 	if s != nil {
-		s.mu.Lock()
-		defer s.unlock()
-		if s.established && s.ended == nil && s.mayResume(ch.Link()) == nil {
+		defer s.lock().UnlockAndFlush()
+		if s.identity.established && s.ended() == nil && s.mayResume(ch.Link()) == nil {
 			return s.serveHello(ch, &hello)
 		}
 	}
@@ -106,20 +105,22 @@ func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 func (t *table) register(s *machine) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if old, taken := t.accepted[s.token]; taken {
-		if old.epoch >= s.epoch {
+	if old, taken := t.accepted[s.identity.token]; taken {
+		if old.epoch >= s.identity.epoch {
 			return errors.New("a stale setup")
 		}
 		t.cfg.Host.Go(func() { old.s.Abort(fmt.Errorf("%w: it set up anew", core.ErrReset)) })
 	}
-	t.accepted[s.token] = claim{s, s.epoch}
+	t.accepted[s.identity.token] = claim{s, s.identity.epoch}
 	return nil
 }
 
-func (t *table) unregister(s *machine) {
+// forget is for a session that has ended.
+func (t *table) forget(s *machine) {
+	t.leaveSetup(s)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.accepted[s.token].s == s {
-		delete(t.accepted, s.token)
+	if t.accepted[s.identity.token].s == s {
+		delete(t.accepted, s.identity.token)
 	}
 }

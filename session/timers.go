@@ -11,70 +11,50 @@ import (
 const idleAfter = time.Second
 
 // One timer serves every deadline of a session. None is set per message.
-type timers struct {
+type clock struct {
 	timer   core.Timer
 	armedAt core.Time
+	idleAt  core.Time
 
-	busy   bool // since the last idle check
-	idleAt core.Time
-
-	landings     uint32 // of the link, at the last grant check
-	excused      bool   // the peer has not had all the time since then
-	grantCheckAt core.Time
+	// What the present outage has outlasted.
+	failingFast bool
+	graceOver   bool // a close that is in a hurry has waited long enough for the peer
 }
 
-// touch notes activity.
-func (s *machine) touch() {
-	if !s.busy {
-		s.becomeBusy()
+func (p *parts) Busy() {
+	if p.clock.idleAt == 0 {
+		p.clock.idleAt = p.cfg.Host.Now() + idleAfter
+		p.Schedule()
 	}
 }
 
-func (s *machine) becomeBusy() {
-	if s.busy = true; s.idleAt == 0 {
-		s.idleAt = s.cfg.Host.Now() + idleAfter
-		s.schedule()
-	}
-}
+func (p *parts) Schedule() { (*machine)(p).schedule() }
 
 // schedule arms the timer for the earliest deadline.
 func (s *machine) schedule() {
-	if s.ended != nil {
+	if s.ended() != nil {
 		return
 	}
-	var next core.Time
-	consider := func(deadline core.Time) {
-		if deadline != 0 && (next == 0 || deadline < next) {
-			next = deadline
-		}
+	next := core.Earlier(s.clock.idleAt, core.Earlier(s.lanes.GrantDeadline(), s.outageDeadline()))
+	for _, c := range s.conns.all {
+		next = core.Earlier(next, c.deadline)
 	}
-	consider(s.idleAt)
-	consider(s.grantCheckAt)
-	consider(s.outageDeadline())
-	for _, c := range s.conns {
-		consider(c.deadline)
+	if s.route != nil {
+		next = core.Earlier(next, s.route.Deadline())
 	}
-	consider(s.verdictAt)
-	for _, p := range s.paths {
-		consider(p.lookupDue())
-		if s.dials(p) {
-			consider(p.retryAt)
-		}
-	}
-	if next != 0 && (s.armedAt == 0 || next < s.armedAt) {
-		s.armedAt = next
-		s.timer.Reset(next - s.cfg.Host.Now())
+	if next != 0 && (s.clock.armedAt == 0 || next < s.clock.armedAt) {
+		s.clock.armedAt = next
+		s.clock.timer.Reset(next - s.cfg.Host.Now())
 	}
 }
 
 func (s *machine) tick() {
-	s.mu.Lock()
-	defer s.unlock()
+	defer s.lock().UnlockAndFlush()
 	now := s.cfg.Host.Now()
-	s.armedAt = 0
-	due := func(deadline core.Time) bool { return s.ended == nil && deadline != 0 && now >= deadline }
-	var room [4]*connection // a time-out changes s.conns
-	for _, c := range append(room[:0], s.conns...) {
+	s.clock.armedAt = 0
+	due := func(deadline core.Time) bool { return s.ended() == nil && deadline != 0 && now >= deadline }
+	var room [4]*connection // a time-out changes the list
+	for _, c := range append(room[:0], s.conns.all...) {
 		if due(c.deadline) {
 			c.timeOut()
 		}
@@ -82,66 +62,48 @@ func (s *machine) tick() {
 	if due(s.outageDeadline()) {
 		s.checkOutage(now)
 	}
-	if due(s.grantCheckAt) {
-		s.checkGrants(now)
+	if due(s.lanes.GrantDeadline()) {
+		if err := s.lanes.CheckGrants(now); err != nil {
+			s.conns.inUse.lose(err)
+		}
 	}
-	if due(s.idleAt) {
-		s.takeStock(now)
-		if s.ackOnTick {
-			s.ackDue = true
-			s.sendControl(false)
+	if due(s.clock.idleAt) {
+		if s.clock.idleAt = 0; s.lanes.Tick(now) {
+			s.clock.idleAt = now + idleAfter
 		}
-		if s.idleAt = now + idleAfter; !s.busy {
-			s.idleAt = 0
-			s.shrink()
-		}
-		s.busy = false
 	}
 	s.steer()
 }
 
-// checkGrants takes back memory from a peer that was granted it and sends nothing. Any
-// chunk on the link excuses it, since sessions take turns, and so does our own reader being busy.
-func (s *machine) checkGrants(now core.Time) {
-	if s.grantCheckAt = 0; s.in[requests].awaited+s.in[replies].awaited == 0 {
-		return
+func (s *machine) outageDeadline() core.Time {
+	since, limit := s.outage.Since(), s.cfg.ResumeWindow
+	if since == 0 || !s.identity.established && !s.identity.dial.Persist { // every path's one try has its own deadline
+		return 0
 	}
-	landings, reading := s.conn.ch.Landings(), s.conn.ch.Busy()
-	if landings == s.landings && !reading && !s.excused {
-		s.lose(s.conn, fmt.Errorf("%w: no granted data for %v", core.ErrPeerTimeout, s.cfg.GrantTimeout))
-		return
+	if s.cfg.FailFastAfter > 0 && !s.clock.failingFast {
+		limit = min(limit, s.cfg.FailFastAfter)
 	}
-	s.landings, s.excused, s.grantCheckAt = landings, reading, now+s.cfg.GrantTimeout
+	if s.closing.hurry && !s.clock.graceOver {
+		limit = min(limit, core.Grace)
+	}
+	return since + limit
 }
 
-func (s *machine) watchGrants() {
-	// A new grant starts the count anew only if nothing else was awaited.
-	if s.in[requests].awaited+s.in[replies].awaited > 1 {
-		return
-	}
-	if s.excused = s.grantCheckAt != 0; !s.excused {
-		s.landings = s.conn.ch.Landings()
-		s.grantCheckAt = s.cfg.Host.Now() + s.cfg.GrantTimeout
-		s.schedule()
-	}
-}
-
-// shrink makes an idle session small again.
-func (s *machine) shrink() {
-	s.spareOut, s.spareIn = nil, nil
-	if !s.dispatching && len(s.tasks) == 0 {
-		s.tasks, s.spareTasks = nil, nil
-	}
-	if s.open == 0 {
-		s.slots, s.freeSlots = nil, nil
-	}
-	for lane := range s.out {
-		if ring := &s.out[lane].ring; ring.Len() == 0 {
-			ring.Reset(ring.Last())
+func (s *machine) checkOutage(now core.Time) {
+	down, explain := now-s.outage.Since(), s.outage.Fault.Explain
+	s.clock.graceOver = s.closing.hurry && down >= core.Grace
+	switch {
+	case s.mayGiveUpOnPeer():
+		s.endWithoutPeer()
+	case down >= s.cfg.ResumeWindow && s.identity.established:
+		s.fail(explain(fmt.Errorf("%w (%v)", core.ErrResumeExpired, s.cfg.ResumeWindow)))
+	case down >= s.cfg.ResumeWindow:
+		s.fail(explain(fmt.Errorf("%w (%d tries in %v)", core.ErrUnreachable, s.outage.Tries(), s.cfg.ResumeWindow)))
+	case s.cfg.FailFastAfter > 0 && down >= s.cfg.FailFastAfter && !s.clock.failingFast:
+		s.clock.failingFast = true
+		if s.shareLink(); s.memory != nil {
+			s.memory.FailAll(core.ErrUnreachable)
 		}
-		if queue := &s.in[lane].queue; queue.Len() == 0 {
-			queue.Reset(queue.Last())
-		}
+		s.progress()
 	}
-	s.yieldCredit()
 }

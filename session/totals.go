@@ -6,17 +6,10 @@ import (
 	"github.com/goxio/goxio/internal/core"
 )
 
-func (s *machine) traffic() core.Traffic {
-	return core.Traffic{
-		MessagesOut: s.out[requests].ring.Last() + s.out[replies].ring.Last(),
-		MessagesIn:  s.in[requests].queue.First() + s.in[replies].queue.First() - 2,
-		BytesOut:    s.bytesOut, BytesIn: s.bytesIn, Reconnects: s.reconnects,
-	}
-}
-
 // report adds to the table's totals what is new since the last report, so that they never fall.
 func (s *machine) report() {
-	now, t := s.traffic(), s.table
+	now, t := s.lanes.Traffic, s.table
+	now.Reconnects = s.outage.Reconnects()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	sum, old := &t.totals.Traffic, &s.reported
@@ -35,12 +28,12 @@ func (s *machine) reportFate() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
-	case !s.established && s.dial == nil:
-		t.totals.Refused.Add(s.ended, s.remote)
-	case s.ending.Orderly || errors.Is(s.ended, core.ErrClosed):
+	case !s.identity.established && s.route == nil:
+		t.totals.Refused.Add(s.ended(), s.conns.remote)
+	case s.ending.Orderly || errors.Is(s.ended(), core.ErrClosed):
 		t.totals.Closed++
 	default:
-		t.totals.Failed.Add(s.ended, s.remote)
+		t.totals.Failed.Add(s.ended(), s.conns.remote)
 	}
 }
 

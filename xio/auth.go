@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/sessionapi"
 )
 
 // An Authenticator runs at each end before setup, for any number of rounds, and returns
@@ -13,7 +14,7 @@ import (
 type Authenticator func(ctx context.Context, x *Exchange) (identity any, err error)
 
 // An Exchange carries the messages of two Authenticators.
-type Exchange struct{ greeting *core.Greeting }
+type Exchange struct{ greeting *sessionapi.Greeting }
 
 // Send sends one message of at most MaxSetupData bytes. Up to eight may be unread.
 func (x *Exchange) Send(data []byte) error { return x.greeting.Send(data) }

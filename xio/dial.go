@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 )
@@ -101,18 +102,24 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 		return nil, fmt.Errorf("xio: %w", err)
 	}
 	s := e.newSession(cfg.Features|cfg.RequiredFeatures, cfg.TrustedFabric)
-	s.greet = func(g *core.Greeting) {
+	s.greet = func(g *sessionapi.Greeting) {
 		identity, err := cfg.Authenticate(g.Context, &Exchange{g})
 		if g.Context.Err() == nil {
 			s.setIdentity(identity)
 		}
 		g.Finish(err)
 	}
-	s.core = e.table.New((*owner)(s), core.Dial{
-		Paths: addrs, Options: cfg.Handler.options(), Credentials: cfg.LinkKey,
+	x := *core.Unseal(&cfg.Handler)
+	if x == nil {
+		x = s.x
+	} else {
+		s.x.Out.End(core.ErrMessengers)
+	}
+	s.setCore(e.table.New((*owner)(s), x, sessionapi.Dial{
+		Paths: addrs, Hold: cfg.Handler.Event != nil, Credentials: cfg.LinkKey,
 		Terms:        wire.Terms{Features: s.features, Required: cfg.RequiredFeatures, Lossy: cfg.Lossy, Data: bytes.Clone(cfg.Data), TrustedFabric: cfg.TrustedFabric},
 		Authenticate: cfg.Authenticate != nil, Persist: persist, NoUpgrade: cfg.NoUpgrade, OwnLink: cfg.OwnLink,
-	})
+	}))
 	s.attach(cfg.Handler)
 	s.mu.Lock()
 	if err = e.remember(s); err == nil {

@@ -13,6 +13,8 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/driver"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
@@ -32,22 +34,31 @@ var errEndpointClosed = fmt.Errorf("%w: the endpoint is shutting down", ErrClose
 
 // An Endpoint listens, dials, and owns the links and memory that its sessions share.
 type Endpoint struct {
-	cfg      Config
-	ownsPool bool
-	id       uint64
-	log      *trace.Log
-	host     *driver.Host
-	links    core.Links
-	table    core.Sessions
-	watch    watchTable
-	waiters  sync.Pool
-	teardown func() error
+	sealedEndpoint //nolint:unused // core.Unseal reaches it
+	parts          *endpointParts
+	ownsPool       bool
+	id             uint64
+	table          sessionapi.Table
+	watch          watchTable
+	teardown       func() error
 
 	mu        sync.Mutex // a leaf, but for starting to serve a listener
 	sessions  map[*Session]struct{}
 	listeners map[*Listener]struct{}
 	closing   bool
 }
+
+// endpointParts are what the messenger, the admin socket and the tests share with an endpoint.
+type endpointParts struct {
+	Config Config // with its defaults
+	Log    *trace.Log
+	Host   *driver.Host
+	Door   *core.Door
+	Links  core.Links
+	Engine *engine.Shared
+}
+
+type sealedEndpoint = core.Sealed[endpointParts] //nolint:unused // it is embedded
 
 // New returns an endpoint. It opens no socket and no device until it listens or dials.
 func New(cfg Config) (*Endpoint, error) {
@@ -65,51 +76,50 @@ func New(cfg Config) (*Endpoint, error) {
 		return nil, err
 	}
 	transports := map[string]transport.Transport{}
-	e.cfg, e.teardown = cfg, sync.OnceValue(e.close)
-	e.host = driver.New(driver.Config{Pool: cfg.Pool, Transports: transports, Poll: cfg.Poll})
-	e.id = e.host.Random()
-	if e.log = log.With(trace.ID("endpoint", e.id)); cfg.Name != "" {
-		e.log = e.log.With(zap.String("name", cfg.Name))
+	e.parts, e.teardown = core.Unseal(e), sync.OnceValue(e.close)
+	e.parts.Config, e.parts.Door = cfg, core.NewDoor(cfg.MaxConnections, cfg.MaxHandshakes)
+	e.parts.Host = driver.New(driver.Config{Pool: cfg.Pool, Transports: transports, Poll: cfg.Poll})
+	e.id = e.parts.Host.Random()
+	if e.parts.Log = log.With(trace.ID("endpoint", e.id)); cfg.Name != "" {
+		e.parts.Log = e.parts.Log.With(zap.String("name", cfg.Name))
 	}
 	e.addTransports(transports)
-	e.links = nexus.NewCache(core.LinkConfig{
-		Host: e.host, Log: e.log, Incarnation: e.id, Machine: driver.Machine(), Checksums: !cfg.NoCRC, MaxBody: maxSmall,
-		MaxChannels: cfg.MaxSessionsPerLink, MaxLinks: cfg.MaxConnections, MaxHandshakes: cfg.MaxHandshakes,
+	e.parts.Links = nexus.NewCache(core.LinkConfig{
+		Host: e.parts.Host, Log: e.parts.Log, Incarnation: e.id, Machine: driver.Machine(), Checksums: !cfg.NoCRC, MaxBody: maxSmall,
+		MaxChannels: cfg.MaxSessionsPerLink, Door: e.parts.Door,
 		HandshakeTimeout: cfg.HandshakeTimeout, PeerTimeout: cfg.PeerTimeout, Linger: cfg.Linger,
 	})
-	e.table = session.NewTable(core.SessionConfig{
-		Host: e.host, Log: e.log, Links: e.links, Pool: cfg.Pool, Alternatives: e.alternatives(),
+	e.parts.Engine = engine.NewShared(e.parts.Host, cfg.Pool, engine.Limits{
+		MaxMessage: cfg.MaxMessageSize, MaxHeld: cfg.MaxHeldBytes, MaxCalls: cfg.MaxCalls, ReplyBytes: cfg.SendQueueBytes, Small: maxSmall,
+	})
+	e.table = session.NewTable(sessionapi.Config{
+		Host: e.parts.Host, Log: e.parts.Log, Links: e.parts.Links, Alternatives: e.alternatives(),
 		MaxMessage: cfg.MaxMessageSize, Window: cfg.Window, MaxWindow: cfg.MaxWindow, WindowMemory: cfg.WindowMemory,
-		MaxHeld: cfg.MaxHeldBytes, SendQueue: defaultSendQueue, SendQueueBytes: cfg.SendQueueBytes, ChunkSize: chunkSize,
-		MaxCalls: cfg.MaxCalls, MaxHandlers: cfg.MaxHandlers, ResumeTries: cfg.ResumeTries,
+		ChunkSize: chunkSize, MaxAccesses: cfg.MaxCalls, ResumeTries: cfg.ResumeTries,
 		HandshakeTimeout: cfg.HandshakeTimeout, GrantTimeout: cfg.PeerTimeout + cfg.HandshakeTimeout, CloseTimeout: cfg.CloseTimeout,
 		ResumeWindow: cfg.ResumeWindow, FailFastAfter: cfg.FailFastAfter, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff,
 	})
-	e.log.Trace("pool created", zap.String("allocator", "mmap"), zap.Int64("limit", cfg.Pool.Limit()), zap.Bool("shared", !e.ownsPool))
+	e.parts.Log.Trace("pool created", zap.String("allocator", "mmap"), zap.Int64("limit", cfg.Pool.Limit()), zap.Bool("shared", !e.ownsPool))
 	return e, nil
 }
 
 func (e *Endpoint) addTransports(all map[string]transport.Transport) {
 	all[transport.TCP] = tcp.New()
-	all[transport.SHM] = shm.New(shm.Config{Log: e.log, Admit: e.cfg.AdmitUser, HandshakeTimeout: e.cfg.HandshakeTimeout})
-	all[transport.RDMA] = rdma.New(rdma.Config{Log: e.log, MaxPinned: e.cfg.MaxPinnedMemory})
-	all[transport.TLS] = secure.New(e.cfg.TLS, nil)
-	switch network := e.cfg.Network.(type) {
-	case nil:
-	case driver.Override:
-		network(all, e.log)
-	default:
+	all[transport.SHM] = shm.New(shm.Config{Log: e.parts.Log, Admit: e.parts.Config.AdmitUser, HandshakeTimeout: e.parts.Config.HandshakeTimeout})
+	all[transport.RDMA] = rdma.New(rdma.Config{Log: e.parts.Log, MaxPinned: e.parts.Config.MaxPinnedMemory})
+	all[transport.TLS] = secure.New(e.parts.Config.TLS, nil)
+	if network := e.parts.Config.Network; network != nil {
 		all[transport.TCP] = stream.New(transport.TCP, network.DialContext, network.Listen)
-		all[transport.TLS] = secure.New(e.cfg.TLS, network)
+		all[transport.TLS] = secure.New(e.parts.Config.TLS, network)
 	}
 }
 
 // alternatives is nil under a Network, which alone knows what its names mean.
 func (e *Endpoint) alternatives() func(string, func([]netip.Addr)) func() {
-	if e.cfg.Network != nil {
+	if e.parts.Config.Network != nil {
 		return nil
 	}
-	return e.host.Alternatives
+	return e.parts.Host.Alternatives
 }
 
 // ID returns the endpoint's incarnation: a random number, by which peers tell a restart
@@ -117,14 +127,15 @@ func (e *Endpoint) alternatives() func(string, func([]netip.Addr)) func() {
 func (e *Endpoint) ID() uint64 { return e.id }
 
 // Pool returns the pool that holds the endpoint's large messages.
-func (e *Endpoint) Pool() *mempool.Pool { return e.cfg.Pool }
+func (e *Endpoint) Pool() *mempool.Pool { return e.parts.Config.Pool }
 
 // Shutdown admits no new session, closes every session as Session.Close does, and then
-// closes the endpoint. It returns the first loss. When ctx ends, it aborts the rest.
+// closes the endpoint. It returns the first loss. When ctx ends, it aborts the rest. For a peer
+// that has vanished, and is owed nothing but replies, it waits only two seconds.
 func (e *Endpoint) Shutdown(ctx context.Context) (err error) {
 	sessions, _ := e.members(true)
 	for _, s := range sessions {
-		s.core.Close("the endpoint is shutting down")
+		s.core.Close("the endpoint is shutting down", true)
 	}
 	for _, s := range sessions {
 		err = cmp.Or(err, s.awaitEnd(ctx))
@@ -144,11 +155,11 @@ func (e *Endpoint) close() error {
 	for _, s := range sessions {
 		s.Abort(errEndpointClosed)
 	}
-	e.links.Close(errEndpointClosed)
-	err := e.host.Close()
+	e.parts.Links.Close(errEndpointClosed)
+	err := e.parts.Host.Close()
 	e.watch.close()
 	if e.ownsPool {
-		err = cmp.Or(err, e.cfg.Pool.Close())
+		err = cmp.Or(err, e.parts.Config.Pool.Close())
 	}
 	return err
 }
@@ -174,18 +185,6 @@ func (e *Endpoint) forget(s *Session) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	delete(e.sessions, s)
-}
-
-func (e *Endpoint) waiter() *core.Waiter {
-	if w, ok := e.waiters.Get().(*core.Waiter); ok {
-		return w
-	}
-	return &core.Waiter{Done: make(chan struct{}, 1)}
-}
-
-func (e *Endpoint) recycle(w *core.Waiter) {
-	w.Reply, w.Err, w.Port = nil, nil, nil
-	e.waiters.Put(w)
 }
 
 func parseAddresses(uris []string) ([]transport.Address, error) {

@@ -60,6 +60,9 @@ func (e *RemoteError) Error() string {
 	return fmt.Sprintf("xio: the peer's handler failed: %q", e.Text)
 }
 
+// Is lets the library tell a RemoteError that is the cause of a context from an operation's own.
+func (*RemoteError) Is(target error) bool { return target == core.ErrVerdict }
+
 // A RejectError is a server's refusal of a session. ListenConfig.Accept can return one,
 // and the dialler gets a copy.
 type RejectError struct {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/session"
 )
 
@@ -57,26 +57,26 @@ type eventQueue struct {
 	running  bool
 }
 
-func (o *owner) Changed(change core.Change) {
+func (o *owner) Changed(change sessionapi.Change) {
 	s := (*Session)(o)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	event := Event{Session: s, Path: change.Path, Err: change.Err}
 	switch change.Kind {
-	case core.ChangeSettled:
+	case sessionapi.ChangeSettled:
 		close(s.settled)
 		return
-	case core.ChangePaths:
+	case sessionapi.ChangePaths:
 		s.endpoint.watch.touch(s.status)
 		return
-	case core.ChangeDown:
+	case sessionapi.ChangeDown:
 		event.Kind = EventDown
-	case core.ChangeUp:
+	case sessionapi.ChangeUp:
 		if event.Kind = EventUp; !s.wasUp {
 			s.wasUp = true
 			close(s.up)
 		}
-	case core.ChangeEnded:
+	case sessionapi.ChangeEnded:
 		if event.Kind = EventClosed; change.Restarted {
 			event.Kind = EventRestarted
 		}
@@ -99,6 +99,7 @@ func (o *owner) Changed(change core.Change) {
 
 // attach gives the session its handler, which hears of all that has happened so far.
 func (s *Session) attach(h Handler) {
+	s.x.Configure(h.options(&s.endpoint.parts.Config))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.handler, s.events.attached = h, true
@@ -108,7 +109,7 @@ func (s *Session) attach(h Handler) {
 func (s *Session) startEvents() {
 	if q := &s.events; q.attached && !q.running && len(q.queued) > 0 && s.handler.Event != nil {
 		q.running = true
-		s.endpoint.host.Go(s.deliverEvents)
+		s.endpoint.parts.Host.Go(s.deliverEvents)
 	}
 }
 
@@ -124,9 +125,22 @@ func (s *Session) deliverEvents() {
 		q.queued = slices.Delete(q.queued, 0, 1)
 		s.mu.Unlock()
 
-		event.Paths = s.Snapshot().Paths
-		if s.handler.Event(event); event.Kind == EventUp {
+		s.deliver(event)
+	}
+}
+
+// deliver has another goroutine go on if the callback ends this one.
+func (s *Session) deliver(event Event) {
+	returned := false
+	defer func() {
+		if event.Kind == EventUp {
 			s.core.Admit()
 		}
-	}
+		if !returned {
+			s.endpoint.parts.Host.Go(s.deliverEvents)
+		}
+	}()
+	event.Paths = s.Snapshot().Paths
+	s.handler.Event(event)
+	returned = true
 }

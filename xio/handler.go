@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 )
@@ -15,8 +16,9 @@ const defaultSendQueue = 1024
 
 // A Handler is the application's side of a session. The zero Handler fails every request.
 type Handler struct {
-	// Message gets each request, in order. Calls overlap, up to Config.MaxHandlers; while a
-	// one-way message is handled, nothing after it starts.
+	// Message gets each request. Calls overlap, up to Config.MaxHandlers: they are handed to their
+	// goroutines in order, which may enter Message in another. While a one-way message is
+	// handled, nothing after it starts.
 	Message func(*Request)
 	// Inline runs Message on the progress loop, one request at a time. It must not block.
 	Inline bool
@@ -33,29 +35,41 @@ type Handler struct {
 	// Event gets the session's events in order, and may block. The first EventUp returns
 	// before any request starts, and there is always exactly one final event.
 	Event func(Event)
+
+	sealedExchange //nolint:unused // core.Unseal reaches it
 }
 
-func (h *Handler) options() core.Options {
-	return core.Options{
-		Inline: h.Inline || h.Message == nil, Align: h.AlignData, Place: h.Place != nil, Hold: h.Event != nil,
-		Throttle: h.Throttle.unwrap(), SendQueue: cmp.Or(max(h.SendQueue, 0), defaultSendQueue),
+// The messenger gives its sessions an exchange of its own, in place of all but Event.
+type sealedExchange = core.Sealed[*engine.Exchange] //nolint:unused // it is embedded
+
+func (h *Handler) options(cfg *Config) engine.Options {
+	return engine.Options{
+		Inline: h.Inline || h.Message == nil, Align: h.AlignData, Place: h.Place != nil, Throttle: h.Throttle.unwrap(), Handlers: cfg.MaxHandlers,
+		SendQueue: cmp.Or(max(h.SendQueue, 0), defaultSendQueue), SendQueueBytes: cfg.SendQueueBytes,
 	}
 }
 
-// owner is a Session as the protocol logic sees it.
+// owner is a Session as its exchange and the protocol logic see it.
 type owner Session
 
-func (o *owner) Handle(in *core.Incoming) {
-	r := &(*Session)(o).viewOf(in).request
-	r.Header, r.Data = in.Header, in.Data
+var requests engine.Views[Request]
+
+func (o *owner) Inline(in *engine.Incoming) bool {
+	o.Handle(in)
+	return true
+}
+
+func (o *owner) Handle(in *engine.Incoming) {
 	if o.handler.Message != nil {
+		r := requests.Next()
+		r.Header, r.Data, r.ref, r.session = in.Header, in.Data, in.Ref(), (*Session)(o)
 		o.handler.Message(r)
 	} else if in.Type != wire.TypeSend {
-		_ = in.Reply([]byte("the peer has no handler"), nil, true) // it fails only if nobody is left to tell
+		_ = in.Ref().Fail("the peer has no handler") // it fails only if nobody is left to tell
 	}
 }
 
-func (o *owner) Complete(callback any, in *core.Incoming, err error) {
+func (o *owner) Complete(callback any, in *engine.Incoming, err error) {
 	onReply, isCall := callback.(func(*Reply, error))
 	switch {
 	case !isCall:
@@ -63,7 +77,7 @@ func (o *owner) Complete(callback any, in *core.Incoming, err error) {
 	case in == nil:
 		onReply(nil, err)
 	default:
-		onReply((*Session)(o).replyOf(in), nil)
+		onReply(replyOf(in), nil)
 	}
 }
 

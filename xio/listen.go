@@ -12,6 +12,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 )
@@ -76,7 +78,7 @@ func (e *Endpoint) ListenWith(ctx context.Context, cfg ListenConfig, uris ...str
 	cfg.Features |= cfg.RequiredFeatures
 	l := &Listener{endpoint: e, cfg: cfg}
 	for _, addr := range addrs {
-		bound, err := e.host.Listen(ctx, addr)
+		bound, err := e.parts.Host.Listen(ctx, addr)
 		if err != nil {
 			_ = l.Close() // the failure to bind is the news
 			return nil, fmt.Errorf("xio: listen on %v: %w", addr, err)
@@ -103,9 +105,12 @@ func (l *Listener) start() bool {
 	}
 	e.listeners[l] = struct{}{}
 	for i, bound := range l.bound {
-		e.log.Debug("listening", zap.String("local", l.uris[i]))
-		serve := e.table.Acceptor(func(c core.Session) (core.Owner, error) { return l.admit(c, l.uris[i]) })
-		e.host.Serve(bound, e.log, func() core.Link { return e.links.Accept(serve) })
+		e.parts.Log.Debug("listening", zap.String("local", l.uris[i]))
+		serve := e.table.Acceptor(func() (sessionapi.Admitter, *engine.Exchange) {
+			s := e.newSession(l.cfg.Features, l.cfg.TrustedFabric)
+			return newcomer{(*owner)(s), l, l.uris[i]}, s.x
+		})
+		e.parts.Host.Serve(bound, e.parts.Log, func() core.Link { return e.parts.Links.Accept(serve) })
 	}
 	return true
 }
@@ -127,25 +132,32 @@ func (l *Listener) Close() (err error) {
 	return err
 }
 
-func (l *Listener) admit(c core.Session, lead string) (core.Owner, error) {
+// A newcomer is a session that a peer asks for, on the address lead.
+type newcomer struct {
+	*owner
+	listener *Listener
+	lead     string
+}
+
+func (n newcomer) Admit(c sessionapi.Session) error {
+	l, s := n.listener, (*Session)(n.owner)
 	if l.closed.Load() {
-		return nil, fmt.Errorf("%w: the listener takes no more sessions", ErrClosed)
+		return fmt.Errorf("%w: the listener takes no more sessions", ErrClosed)
 	}
-	if l.cfg.TrustedFabric && !strings.HasPrefix(lead, transport.TLS+":") {
-		return nil, errHellosOnly
+	if l.cfg.TrustedFabric && !strings.HasPrefix(n.lead, transport.TLS+":") {
+		return errHellosOnly
 	}
-	s := l.endpoint.newSession(l.cfg.Features, l.cfg.TrustedFabric)
-	s.core = c
-	s.greet = func(g *core.Greeting) {
-		if err := l.answer(s, g, lead); err != nil {
+	s.setCore(c)
+	s.greet = func(g *sessionapi.Greeting) {
+		if err := l.answer(s, g, n.lead); err != nil {
 			c.Refuse(refusal(err), err)
 		}
 	}
-	return (*owner)(s), l.endpoint.remember(s)
+	return l.endpoint.remember(s)
 }
 
 // answer takes a session from its first frame to its accept.
-func (l *Listener) answer(s *Session, g *core.Greeting, lead string) error {
+func (l *Listener) answer(s *Session, g *sessionapi.Greeting, lead string) error {
 	x := &Exchange{g}
 	if l.cfg.Authenticate != nil {
 		identity, err := l.cfg.Authenticate(g.Context, x)
@@ -172,9 +184,9 @@ func (l *Listener) answer(s *Session, g *core.Greeting, lead string) error {
 		return fmt.Errorf("the server's answer: %w", err)
 	}
 	portals := slices.DeleteFunc(slices.Clone(offer.Portals), func(uri string) bool { return uri == lead })
-	return s.core.Accept(core.Answer{
-		Terms:   wire.Terms{Features: l.cfg.Features, Required: l.cfg.RequiredFeatures, Lossy: offer.Lossy, Data: offer.Data, TrustedFabric: l.cfg.TrustedFabric},
-		Options: offer.Handler.options(), Portals: portals, Move: len(portals) == len(offer.Portals),
+	return s.core.Accept(sessionapi.Answer{
+		Terms: wire.Terms{Features: l.cfg.Features, Required: l.cfg.RequiredFeatures, Lossy: offer.Lossy, Data: offer.Data, TrustedFabric: l.cfg.TrustedFabric},
+		Hold:  offer.Handler.Event != nil, Exchange: *core.Unseal(&offer.Handler), Portals: portals, Move: len(portals) == len(offer.Portals),
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/wire"
 )
 
@@ -103,7 +104,7 @@ var errRecallIgnored = fmt.Errorf("%w a recall of exposed memory", ErrPeerTimeou
 // or Config.PeerTimeout has passed, and then breaks the link, whose sessions resume. It
 // blocks, so it is not for the progress loop.
 func (e *Exposure) Revoke(ctx context.Context) {
-	patience := time.NewTimer(e.session.endpoint.cfg.PeerTimeout)
+	patience := time.NewTimer(e.session.endpoint.parts.Config.PeerTimeout)
 	defer patience.Stop()
 	waiting := true
 	for _, share := range e.shares() {
@@ -185,7 +186,7 @@ func (s *Session) access(ctx context.Context, write bool, transfers []Transfer, 
 }
 
 func checkLocal(local Segment) error {
-	if local.Buffer == nil || len(local.Bytes) > 0 && !within(local.Bytes, local.Buffer.Bytes()) {
+	if local.Buffer == nil || !engine.InBuffer(local) {
 		return errors.New("the local bytes lie in no buffer; see mempool.Wrap")
 	}
 	return nil

@@ -8,15 +8,19 @@ import (
 	"sync"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/session"
 )
 
 // A Session is an ordered, resumable stream of messages each way between two endpoints.
 type Session struct {
+	sealedSession
 	endpoint      *Endpoint
-	core          core.Session
+	core          sessionapi.Session
+	x             *engine.Exchange
 	handler       Handler // fixed before the first message or event
-	greet         func(*core.Greeting)
+	greet         func(*sessionapi.Greeting)
 	features      uint64
 	trustedFabric bool
 
@@ -33,6 +37,8 @@ type Session struct {
 	events   eventQueue
 	status   *status
 }
+
+type sealedSession = core.Sealed[sessionapi.Session]
 
 // Peer describes the other end of a session.
 type Peer struct {
@@ -53,8 +59,11 @@ type Peer struct {
 func (e *Endpoint) newSession(features uint64, trustedFabric bool) *Session {
 	s := &Session{endpoint: e, features: features, trustedFabric: trustedFabric, up: make(chan struct{}), settled: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
+	s.x = e.parts.Engine.New((*owner)(s), s.handler.options(&e.parts.Config))
 	return s
 }
+
+func (s *Session) setCore(c sessionapi.Session) { s.core, s.sealedSession = c, core.Seal(c) }
 
 // ID returns the number by which both ends' logs know the session.
 func (s *Session) ID() uint64 { return s.core.ID() }
@@ -74,7 +83,7 @@ func (s *Session) Peer() Peer {
 func (s *Session) Snapshot() session.Snapshot { return session.Inspect(s.core) }
 
 // SetThrottle replaces Handler.Throttle, for requests not yet admitted.
-func (s *Session) SetThrottle(t *Throttle) { s.core.SetThrottle(t.unwrap()) }
+func (s *Session) SetThrottle(t *Throttle) { s.x.In.SetThrottle(t.unwrap()) }
 
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.life.Done() }
@@ -83,10 +92,11 @@ func (s *Session) Done() <-chan struct{} { return s.life.Done() }
 func (s *Session) Err() error { return context.Cause(s.life) }
 
 // Close takes no new requests at either end, lets those in flight finish, and ends the
-// session. It returns nil if the peer handled every request. When ctx ends, it aborts.
+// session. It returns nil if the peer handled every request. It waits out a link fault for
+// Config.ResumeWindow. When ctx ends, it aborts.
 // A handler that closes its own session must do so on another goroutine.
 func (s *Session) Close(ctx context.Context) error {
-	s.core.Close("session closed")
+	s.core.Close("session closed", false)
 	return s.awaitEnd(ctx)
 }
 
@@ -98,7 +108,7 @@ func (s *Session) awaitEnd(ctx context.Context) error {
 	var forced error
 	if s.Err() == nil {
 		forced = fmt.Errorf("%w before it had drained: %w", ErrClosed, core.ContextError(ctx))
-		s.core.Abort(forced)
+		s.core.StopClosing(forced)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -118,7 +128,7 @@ func (s *Session) setIdentity(identity any) {
 	s.identity = identity
 }
 
-func (o *owner) Greet(g *core.Greeting) {
+func (o *owner) Greet(g *sessionapi.Greeting) {
 	greet := o.greet
-	o.endpoint.host.Go(func() { greet(g) })
+	o.endpoint.parts.Host.Go(func() { greet(g) })
 }

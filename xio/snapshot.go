@@ -52,7 +52,7 @@ type Failures struct {
 
 // Snapshot returns the state of every listener, link and session. It waits for no handler and no peer.
 func (e *Endpoint) Snapshot() Snapshot {
-	snapshot := Snapshot{ID: e.id, Name: e.cfg.Name, Nexuses: nexus.Inspect(e.links), Pool: e.cfg.Pool.Stats()}
+	snapshot := Snapshot{ID: e.id, Name: e.parts.Config.Name, Nexuses: nexus.Inspect(e.parts.Links), Pool: e.parts.Config.Pool.Stats()}
 	sessions, listeners := e.members(false)
 	for _, l := range listeners {
 		for _, bound := range l.bound {
@@ -66,7 +66,7 @@ func (e *Endpoint) Snapshot() Snapshot {
 	snapshot.Totals = Totals{
 		MessagesOut: t.MessagesOut, MessagesIn: t.MessagesIn, BytesOut: t.BytesOut, BytesIn: t.BytesIn, Reconnects: t.Reconnects,
 		SessionsClosed: t.Closed, SessionsFailed: Failures(t.Failed),
-		LinksRefused: Failures(e.links.Refused()), SessionsRefused: Failures(t.Refused),
+		LinksRefused: Failures(e.parts.Door.Refused()), SessionsRefused: Failures(t.Refused),
 	}
 	slices.SortFunc(snapshot.Listeners, func(a, b ListenerSnapshot) int { return cmp.Compare(a.URI, b.URI) })
 	slices.SortFunc(snapshot.Sessions, func(a, b session.Snapshot) int { return cmp.Compare(a.ID, b.ID) })

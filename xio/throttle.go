@@ -1,11 +1,12 @@
 package xio
 
-import "github.com/goxio/goxio/internal/core"
+import "github.com/goxio/goxio/internal/admission"
 
 // A Throttle bounds the requests that any number of sessions hold together, from their
 // admission to their last release. When it is full, senders stop as soon as their windows
-// are. A request larger than the byte limit is admitted alone. The zero Throttle has no limits.
-type Throttle struct{ core core.Throttle }
+// are. Requests that cannot start yet take at most half of it, and sessions that wait get even
+// shares. A request larger than the byte limit is admitted alone. The zero Throttle has no limits.
+type Throttle struct{ core admission.Throttle }
 
 // A ThrottleSnapshot is what a Throttle holds. A limit of zero is none.
 type ThrottleSnapshot struct {
@@ -23,17 +24,16 @@ func NewThrottle(messages, bytes int64) *Throttle {
 
 // SetLimits changes the limits. What is held stays held.
 func (t *Throttle) SetLimits(messages, bytes int64) {
-	t.core.Reserve.SetLimits(1, 0)
-	t.core.Budget.SetLimits(max(messages, 0), max(bytes, 0))
+	t.core.SetLimits(max(messages, 0), max(bytes, 0))
 }
 
 // Snapshot returns what is held now.
 func (t *Throttle) Snapshot() ThrottleSnapshot {
-	u := t.core.Budget.Usage()
+	u := t.core.Usage()
 	return ThrottleSnapshot{Messages: u.Count, MaxMessages: u.MaxCount, Bytes: u.Bytes, MaxBytes: u.MaxBytes, Waiting: u.Waiting}
 }
 
-func (t *Throttle) unwrap() *core.Throttle {
+func (t *Throttle) unwrap() *admission.Throttle {
 	if t == nil {
 		return nil
 	}

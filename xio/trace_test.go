@@ -104,7 +104,6 @@ func TestTraceShowsEveryStep(t *testing.T) {
 			{"msg": "pool created", "allocator": "mmap"},
 			{"msg": "session created"},
 			{"msg": "nexus created", "cache": "miss", "remote": "tcp://osd:6789"},
-			{"msg": "message queued", "kind": "call", "seq": 1.0, "header_bytes": 12.0, "segments": 1.0, "data_bytes": 12.0},
 			{"msg": "handle created", "handle": 1.0},
 			{"msg": "link setup sent", "version": 1.0},
 			{"msg": "link setup received", "buffer_size": 16384.0},
@@ -134,9 +133,10 @@ func TestTraceShowsEveryStep(t *testing.T) {
 		}, {
 			{"msg": "link lost", "level": "warn"},
 			{"msg": "session resumed", "reconnects": 1.0},
-			{"msg": "grant received", "kind": "call", "seq": 2.0},
+			{"msg": "message sent", "kind": "call", "seq": 2.0, "announced": true, "eager": true},
 			{"msg": "session closed"},
 		}, {
+			{"msg": "message queued", "kind": "call", "seq": 1.0, "header_bytes": 12.0, "segments": 1.0, "data_bytes": 12.0},
 			{"msg": "message sent", "kind": "call", "seq": 1.0, "replay": false},
 			{"msg": "message acknowledged", "kind": "call", "seq": 1.0},
 		}},

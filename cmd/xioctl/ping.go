@@ -85,8 +85,10 @@ func (c *pingCommand) Run(ctx context.Context, con console) error {
 func (c *pingCommand) roundTrips(ctx context.Context, con console, endpoint *xio.Endpoint, link uint64) error {
 	var times []time.Duration
 	for len(times) < c.Count && ctx.Err() == nil {
+		echo := make(chan time.Duration, 1)
+		core.Unseal(endpoint).Links.Echo(link, func(took time.Duration) { echo <- took })
 		select {
-		case took := <-core.Echo(endpoint, link):
+		case took := <-echo:
 			times = append(times, took)
 			say(con.out, "%-14s %s", fmt.Sprint("round trip ", len(times)), inspect.Span(took))
 		case <-time.After(c.Timeout):

@@ -7,8 +7,7 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/goxio/goxio/internal/driver"
-	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
@@ -19,14 +18,15 @@ import (
 func TestStatusAndPingNameARefusedRDMAUpgrade(t *testing.T) {
 	t.Parallel()
 	fabric := verbstest.New(t, verbstest.Config{Profile: verbstest.MLX5})
-	onModel := func(pinned int64) xio.Config {
-		return xio.Config{Network: driver.Override(func(all map[string]transport.Transport, log *trace.Log) {
-			all[transport.RDMA] = rdma.New(rdma.Config{Log: log, Provider: fabric, MaxPinned: pinned})
-		})}
+	onModel := func(pinned int64) *node {
+		n := newNode(t, xio.Config{})
+		inside := core.Unseal(n.Endpoint)
+		inside.Host.Transports()[transport.RDMA] = rdma.New(rdma.Config{Log: inside.Log, Provider: fabric, MaxPinned: pinned})
+		return n
 	}
-	server := newNode(t, onModel(512<<10))
+	server := onModel(512 << 10)
 	uri := server.serve(echo, loopback, fmt.Sprintf("rdma://%v:7000", verbstest.Addr(0)))
-	client := newNode(t, onModel(0))
+	client := onModel(0)
 	for range 100 { // until the server can pin no more
 		s := must(client.DialWith(t.Context(), xio.DialConfig{OwnLink: true}, uri))
 		if call(t, s, 64); s.Snapshot().Paths[0].Failures > 0 {

@@ -66,7 +66,9 @@ func TestStatusNamesBuffersThatAreNeverReleased(t *testing.T) {
 	t.Cleanup(func() { pool.Close() })
 	server := newNode(t, xio.Config{Pool: pool})
 	defer must(pool.TryGet(2 << 20)).Release()
-	send(t, newNode(t, xio.Config{}).dial(server.serve(echo, loopback)), 1, 1<<20)
+	for range 2 { // the first lands outside the pool
+		send(t, newNode(t, xio.Config{}).dial(server.serve(hoard, loopback)), 1, 1<<20)
+	}
 	awaitStatus(t, server.socket, `! the pool is exhausted .* 1 unreleased buffers take 2MiB of 2MiB, the oldest for [1-9][\d.]*s`, `! session .* for memory in the pool`)
 }
 
@@ -156,7 +158,7 @@ func TestStatusShowsMessengerConnections(t *testing.T) {
 			Name: entity.OSD(3), AllowUnauthenticated: true, Logger: xio.NewLogger(&log, zap.ErrorLevel),
 			Dispatcher: messenger.Dispatcher{Message: func(*messenger.Received) { <-t.Context().Done() }},
 		}))
-		osd.SetPolicy(entity.TypeClient, messenger.StatelessServer().WithThrottle(2, 0))
+		osd.SetPolicy(entity.TypeClient, messenger.StatelessServer().WithThrottle(1, 0))
 		client := must(messenger.New(messenger.Config{Name: entity.Client(7)}))
 		socket := socketPath(t)
 		server := must(admin.Listen(socket, admin.Config{Messengers: []*messenger.Messenger{osd}}))
@@ -165,14 +167,20 @@ func TestStatusShowsMessengerConnections(t *testing.T) {
 			t.Fatal(err)
 		}
 		xioctl(t, "log", socket, "trace", "--peer=client.7")
-		for range 3 {
-			if err := client.SendTo(t.Context(), messenger.Peer{Name: osd.Name(), Addrs: osd.Addrs()}, messenger.Message{Type: 42}); err != nil {
+		send := func(from *messenger.Messenger) {
+			if err := from.SendTo(t.Context(), messenger.Peer{Name: osd.Name(), Addrs: osd.Addrs()}, messenger.Message{Type: 42}); err != nil {
 				t.Fatal(err)
 			}
 		}
-		awaitStatus(t, socket, `! osd.3: the throttle for client peers is full \(2 of 2 messages`,
-			`! osd.3: messages on the connection with client.7 have waited [\d.]+s for a dispatcher to return`, `\w{8} +client.7 +UP .* 1 \(\d+s\) `)
+		for range 3 {
+			send(client)
+		}
 		await(t, log.String, `"msg received".*"client.7"`)
+		latecomer := must(messenger.New(messenger.Config{Name: entity.Client(9)}))
+		t.Cleanup(func() { latecomer.Close() })
+		send(latecomer)
+		awaitStatus(t, socket, `! osd.3: the throttle for client peers is full \(1 of 1 messages`,
+			`! osd.3: messages on the connection with client.7 have waited [\d.]+s for a dispatcher to return`, `\w{8} +client.7 +UP .* 2 \(\d+s\) `)
 		_, events := xioctl(t, "events", socket, "--peer=client.7")
 		expect(t, events, `conn up .*peer=client.7`)
 		if _, text := xioctl(t, "status", socket, "--peer=client.8"); strings.Contains(text, "CONN") {

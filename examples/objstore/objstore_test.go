@@ -339,7 +339,8 @@ func testFullThrottlesAndPools(t *testing.T, transport string) {
 	for _, d := range daemons {
 		eventually(t, "the client throttle is full", func() bool {
 			throttles := d.public.Snapshot().Throttles
-			return len(throttles) > 0 && throttles[0].Waiting > 0
+			// On msgr2 one message runs at a time, and those behind it get only half the throttle.
+			return len(throttles) > 0 && (throttles[0].Waiting > 0 || transport == "v2" && throttles[0].Messages >= 3)
 		})
 		eventually(t, "the pool has run out", func() bool { return d.endpoint.Pool().Stats().Misses > 0 })
 	}

@@ -21,5 +21,16 @@ func (b *Backoff) Next(random uint64) time.Duration {
 	return b.ceiling - time.Duration(random%uint64(half+1))
 }
 
+// AfterLink returns the pause before the next dial, once a link has ended. One that carried a
+// message, or lasted, is replaced at once. A peer that drops every link at once, or at the
+// same message, meets the back-off.
+func (b *Backoff) AfterLink(progressed bool, lasted time.Duration, random uint64) time.Duration {
+	if progressed || lasted > b.Max {
+		b.Reset()
+		return 0
+	}
+	return b.Next(random)
+}
+
 // Reset starts again from Min.
 func (b *Backoff) Reset() { b.ceiling = 0 }

@@ -1,21 +1,25 @@
-// Package budget limits how much of something is held at once, by count and by bytes.
-// It serves windows, throttles and pool limits.
+// Package budget limits how much of something is held at once, by count and by bytes, and
+// shares it fairly among peers. It serves throttles, workers, windows and reserves.
 package budget
 
 import (
-	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
-// A Budget admits holders first come, first served, so small ones never starve a
-// large one. One that exceeds the whole byte limit is admitted alone.
+// A Budget serves its waiters by priority, and among equals in order, so that small ones
+// never starve a large one. Only a waiter whose Share has its part already can be passed.
+// Whoever wants more than is ever free is admitted alone.
 //
 // mu is a leaf lock: wake-ups run after it is released.
 type Budget struct {
-	mu      sync.Mutex
-	usage   Usage
-	waiters []*Waiter
+	mu        sync.Mutex
+	usage     Usage
+	shares    int64 // that hold something, or wait
+	parked    int64 // places; see Share.Park
+	waiters   []*Share
+	contended atomic.Bool // there are waiters
 }
 
 // Usage is a snapshot of a Budget. A limit of zero is no limit.
@@ -25,97 +29,45 @@ type Usage struct {
 	Waiting         int
 }
 
-// A Waiter is a place in the queue, for callers that must not block.
-type Waiter struct {
-	// Wake says that Request will now succeed. It runs inside whichever call made
-	// room, under that caller's locks, so it must do no more than signal.
-	Wake func()
-
-	bytes           int64
-	queued, granted bool
-}
-
 // New returns a budget with the given limits. Zero is no limit.
 func New(maxCount, maxBytes int64) *Budget {
 	return &Budget{usage: Usage{MaxCount: maxCount, MaxBytes: maxBytes}}
 }
 
-// TryAcquire takes one place and n bytes if nobody is ahead and they fit.
+// TryAcquire takes one place and n bytes, outside any Share, if nobody waits and they fit.
 func (b *Budget) TryAcquire(n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return len(b.waiters) == 0 && b.take(n)
+	fits := len(b.waiters) == 0 && b.usage.Admits(n)
+	if fits {
+		b.usage.Add(1, n)
+	}
+	return fits
 }
 
-// Request is TryAcquire that queues w on failure. Call it again, with the same n,
-// after w.Wake; or give up with Cancel.
-func (b *Budget) Request(w *Waiter, n int64) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch {
-	case w.granted:
-		w.granted = false
-		return true
-	case w.queued:
-		return false
-	case len(b.waiters) == 0 && b.take(n):
-		return true
-	}
-	w.bytes, w.queued = n, true
-	b.waiters = append(b.waiters, w)
-	return false
-}
-
-// Cancel withdraws w, and gives back whatever was set aside for it.
-func (b *Budget) Cancel(w *Waiter) {
-	b.mu.Lock()
-	if w.queued {
-		i := slices.Index(b.waiters, w)
-		b.waiters = slices.Delete(b.waiters, i, i+1)
-	} else if w.granted {
-		b.usage.Count--
-		b.usage.Bytes -= w.bytes
-	}
-	w.queued, w.granted = false, false
-	b.admitAndUnlock()
-}
-
-// Acquire waits for one place and n bytes.
-func (b *Budget) Acquire(ctx context.Context, n int64) error {
-	if b.TryAcquire(n) {
-		return nil
-	}
-	ready := make(chan struct{})
-	w := &Waiter{Wake: func() { close(ready) }}
-	if b.Request(w, n) {
-		return nil
-	}
-	select {
-	case <-ready:
-		return nil
-	case <-ctx.Done():
-		b.Cancel(w)
-		return context.Cause(ctx)
-	}
-}
-
-// Release gives back one place and n bytes.
+// Release undoes TryAcquire.
 func (b *Budget) Release(n int64) {
 	b.mu.Lock()
-	if b.usage.Count == 0 || b.usage.Bytes < n {
-		b.mu.Unlock()
-		panic("budget: released more than was acquired")
+	b.giveBack(n)
+	b.serveAndUnlock(nil)
+}
+
+// Resize changes what is held outside any Share by delta bytes. Growth fails if it would pass the limit.
+func (b *Budget) Resize(delta int64) bool {
+	b.mu.Lock()
+	fits := delta <= 0 || b.usage.MaxBytes == 0 || b.usage.Bytes+delta <= b.usage.MaxBytes
+	if fits {
+		b.usage.Bytes += delta
 	}
-	b.usage.Count--
-	b.usage.Bytes -= n
-	b.admitAndUnlock()
+	b.serveAndUnlock(nil)
+	return fits
 }
 
 // SetLimits changes the limits. What is held stays held.
 func (b *Budget) SetLimits(maxCount, maxBytes int64) {
 	b.mu.Lock()
 	b.usage.MaxCount, b.usage.MaxBytes = maxCount, maxBytes
-	b.admitAndUnlock()
+	b.serveAndUnlock(nil)
 }
 
 // Usage returns what is held now.
@@ -133,29 +85,60 @@ func (u *Usage) Admits(n int64) bool {
 		(u.MaxCount == 0 || u.Count < u.MaxCount) && (u.MaxBytes == 0 || n <= u.MaxBytes-u.Bytes)
 }
 
-func (b *Budget) take(n int64) bool {
-	if !b.usage.Admits(n) {
-		return false
-	}
-	b.usage.Count++
-	b.usage.Bytes += n
-	return true
+// Add changes what is held.
+func (u *Usage) Add(count, bytes int64) {
+	u.Count += count
+	u.Bytes += bytes
 }
 
-func (b *Budget) admitAndUnlock() {
-	wakes := make([]func(), 0, 4)
-	for _, w := range b.waiters {
-		if !b.take(w.bytes) {
+func (b *Budget) admits(n int64) bool { return b.usage.Count == b.parked || b.usage.Admits(n) }
+
+func (b *Budget) giveBack(n int64) {
+	if b.usage.Count == 0 || b.usage.Bytes < n {
+		b.mu.Unlock()
+		panic("budget: released more than was acquired")
+	}
+	b.usage.Add(-1, -n)
+}
+
+// nextWaiter returns the index of the waiter whose turn it is.
+func (b *Budget) nextWaiter() int {
+	for i, s := range b.waiters {
+		if s.priority != b.waiters[0].priority {
 			break
 		}
-		w.queued, w.granted = false, true
-		wakes = append(wakes, w.Wake)
+		if !s.hasItsPart() {
+			return i
+		}
 	}
-	if len(wakes) > 0 {
-		b.waiters = slices.Delete(b.waiters, 0, len(wakes))
+	return 0
+}
+
+// serveAndUnlock grants what fits, and wakes all but the caller. It reports whether the caller was served.
+func (b *Budget) serveAndUnlock(caller *Share) (served bool) {
+	if !b.contended.Load() {
+		b.mu.Unlock()
+		return false
 	}
+	woken := make([]*Share, 0, 4)
+	for len(b.waiters) > 0 {
+		i := b.nextWaiter()
+		s := b.waiters[i]
+		if !b.admits(s.wanted) {
+			break
+		}
+		b.waiters = slices.Delete(b.waiters, i, i+1)
+		s.take(s.wanted)
+		if s.queued = false; s == caller {
+			served = true
+		} else {
+			s.granted, woken = true, append(woken, s)
+		}
+	}
+	b.contended.Store(len(b.waiters) > 0)
 	b.mu.Unlock()
-	for _, wake := range wakes {
-		wake()
+	for _, s := range woken {
+		s.wake()
 	}
+	return served
 }

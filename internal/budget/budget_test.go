@@ -1,20 +1,15 @@
 package budget
 
 import (
-	"context"
-	"errors"
 	"math"
 	"slices"
-	"sync"
 	"testing"
-	"testing/synctest"
-	"time"
 
 	"pgregory.net/rapid"
 )
 
 type claim struct {
-	Waiter
+	*Share
 	size int64
 }
 
@@ -35,14 +30,14 @@ func TestFirstComeFirstServedWithinLimits(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"request": func(t *rapid.T) {
 				c := &claim{size: rapid.Int64Range(0, 2*maxBytes).Draw(t, "size")}
-				c.Wake = func() {
+				c.Share = b.NewShare(func() {
 					if queued[0] != c {
 						t.Fatal("woken out of turn")
 					}
 					queued, woken = queued[1:], append(woken, c)
-				}
+				})
 				switch {
-				case !b.Request(&c.Waiter, c.size):
+				case !c.Request(c.size, 0):
 					queued = append(queued, c)
 				case len(queued) > 0:
 					t.Fatal("jumped the queue")
@@ -52,13 +47,13 @@ func TestFirstComeFirstServedWithinLimits(t *testing.T) {
 			},
 			"collect": func(t *rapid.T) {
 				c := pick(t, &woken)
-				if held = append(held, c); !b.Request(&c.Waiter, c.size) {
+				if held = append(held, c); !c.Request(c.size, 0) {
 					t.Fatal("woken for nothing")
 				}
 			},
-			"cancel queued": func(t *rapid.T) { b.Cancel(&pick(t, &queued).Waiter) },
-			"cancel woken":  func(t *rapid.T) { b.Cancel(&pick(t, &woken).Waiter) },
-			"release":       func(t *rapid.T) { b.Release(pick(t, &held).size) },
+			"cancel queued": func(t *rapid.T) { pick(t, &queued).Cancel() },
+			"cancel woken":  func(t *rapid.T) { pick(t, &woken).Cancel() },
+			"release":       func(t *rapid.T) { c := pick(t, &held); c.Release(c.size) },
 			"": func(t *rapid.T) {
 				want := Usage{MaxCount: maxCount, MaxBytes: maxBytes, Waiting: len(queued)}
 				for _, c := range slices.Concat(woken, held) {
@@ -81,33 +76,79 @@ func TestHugeRequestDoesNotOverflow(t *testing.T) {
 	}
 }
 
-func TestCancelledAcquireHoldsNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := New(1, 0)
-		var wg sync.WaitGroup
-		for i := range 50 {
-			wg.Go(func() {
-				// Each deadline falls on the very moment of a release.
-				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i/2)*time.Second)
-				defer cancel()
-				if err := b.Acquire(ctx, 3); err == nil {
-					time.Sleep(time.Second)
-					b.Release(3)
-				} else if !errors.Is(err, context.DeadlineExceeded) {
-					t.Error(err)
-				}
-			})
+// shares returns n of them, and the order in which they were woken.
+func shares(b *Budget, n int) (all []*Share, woken *[]int) {
+	woken = new([]int)
+	for i := range n {
+		all = append(all, b.NewShare(func() { *woken = append(*woken, i) }))
+	}
+	return all, woken
+}
+
+func TestShareThatHasItsPartIsPassed(t *testing.T) {
+	s, woken := shares(New(4, 0), 2)
+	for s[0].Request(0, 0) {
+	}
+	for range 3 {
+		s[1].Request(0, 0)
+		s[0].Release(0)
+		s[1].Request(0, 0)
+	}
+	if !slices.Equal(*woken, []int{1, 1, 0}) {
+		t.Errorf("woken in the order %v, want the newcomer until it has half", *woken)
+	}
+}
+
+func TestHigherPriorityGoesFirst(t *testing.T) {
+	s, woken := shares(New(1, 0), 4)
+	for i, priority := range []uint16{1, 1, 2, 2} {
+		s[i].Request(0, priority)
+	}
+	for _, i := range []int{0, 2, 3} {
+		s[i].Release(0)
+	}
+	if !slices.Equal(*woken, []int{2, 3, 1}) {
+		t.Errorf("woken in the order %v", *woken)
+	}
+}
+
+func TestSpareLeavesHalf(t *testing.T) {
+	for _, b := range []*Budget{New(8, 0), New(0, 80)} {
+		for s := b.NewShare(nil); s.TrySpare(10); {
 		}
-		if wg.Wait(); b.Usage() != (Usage{MaxCount: 1}) {
-			t.Errorf("usage is %+v", b.Usage())
+		if got := b.Usage().Count; got != 4 {
+			t.Errorf("%d places are taken, want 4", got)
 		}
-	})
+	}
+}
+
+func TestOversizedWaiterDoesNotWaitForWhatIsParked(t *testing.T) {
+	s, woken := shares(New(0, 100), 2)
+	if s[0].TrySpare(10); s[1].Request(500, 0) {
+		t.Fatal("it is admitted beside a message that may yet start")
+	}
+	if s[0].Park(1); len(*woken) != 1 {
+		t.Error("it waits on")
+	}
+}
+
+func TestRenewGivesWayOnlyToWaiters(t *testing.T) {
+	s, woken := shares(New(1, 0), 2)
+	if s[0].Request(0, 0); !s[0].Renew(0) {
+		t.Fatal("a lone holder loses its place")
+	}
+	if s[1].Request(0, 0); s[0].Renew(0) {
+		t.Fatal("it keeps its place while another waits")
+	}
+	if s[1].Release(0); !slices.Equal(*woken, []int{1, 0}) {
+		t.Errorf("woken in the order %v", *woken)
+	}
 }
 
 func TestRaisedLimitWakes(t *testing.T) {
 	b, woken := New(1, 0), false
 	b.TryAcquire(0)
-	b.Request(&Waiter{Wake: func() { woken = true }}, 0)
+	b.NewShare(func() { woken = true }).Request(0, 0)
 	if b.SetLimits(2, 0); !woken {
 		t.Error("the waiter sleeps on")
 	}

@@ -22,6 +22,8 @@ type Batch struct {
 	Frames []byte
 	// Lone says that the link has one session, so that a larger batch delays no other.
 	Lone bool
+	// Written, if set, runs once the handle has taken the whole batch.
+	Written func()
 
 	cut     int // Frames[:cut] is in pieces
 	payload int
@@ -74,12 +76,17 @@ func (b *Batch) Advance(n int) (empty bool) {
 	}
 	b.Frames, b.pieces = b.Frames[:0], b.pieces[:0]
 	b.cut, b.payload, b.written = 0, 0, 0
+	if written := b.Written; written != nil {
+		b.Written = nil
+		written()
+	}
 	return true
 }
 
 // Discard empties the batch.
 func (b *Batch) Discard() {
 	b.seal()
+	b.Written = nil
 	b.Advance(len(b.Frames) + b.payload)
 }
 

@@ -40,10 +40,16 @@ func Unknown(cause error) error { return outcome(ErrOutcomeUnknown, cause) }
 
 func outcome(kind, cause error) error { return fmt.Errorf("xio: %w: %w", kind, withoutFate(cause)) }
 
+// ErrVerdict marks the type of error by which a peer's handler fails a call. That type embeds
+// nothing, so the mark is a value that its Is method matches.
+var ErrVerdict = errors.New("the handler's verdict")
+
+func isRemote(err error) bool { return errors.Is(err, ErrVerdict) }
+
 // The application chooses causes, for a context or an abort, and often takes the error of
 // another operation. What that says of its own fate must not pass for this one's.
 func withoutFate(cause error) error {
-	if errors.Is(cause, ErrNotSent) || errors.Is(cause, ErrOutcomeUnknown) || errors.Is(cause, ErrFull) || IsRemote(cause) {
+	if errors.Is(cause, ErrNotSent) || errors.Is(cause, ErrOutcomeUnknown) || errors.Is(cause, ErrFull) || isRemote(cause) {
 		return hearsay{cause}
 	}
 	return cause
@@ -56,7 +62,7 @@ func (h hearsay) Is(target error) bool {
 	return target != ErrNotSent && target != ErrOutcomeUnknown && target != ErrFull && errors.Is(h.error, target)
 }
 
-func (h hearsay) As(target any) bool { return !IsRemote(h.error) && errors.As(h.error, target) }
+func (h hearsay) As(target any) bool { return !isRemote(h.error) && errors.As(h.error, target) }
 
 // Failure is Unknown if the peer could have seen the message, and NotSent otherwise.
 func Failure(exposed bool, cause error) error {
@@ -74,6 +80,9 @@ func ContextError(ctx context.Context) error {
 	}
 	return fmt.Errorf("%w: %w", err, cause)
 }
+
+// ErrMessengers is why package xio cannot send on a session of the messenger's.
+var ErrMessengers = errors.New("the session is a messenger's")
 
 // ErrNoRoom is in every error of an operation that found no room, and in no other.
 var ErrNoRoom = fmt.Errorf("xio: %w: %w", ErrNotSent, ErrFull)
@@ -126,4 +135,24 @@ func CheckFeatures(supported, required, peerSupported, peerRequired uint64) erro
 		return fmt.Errorf("%w: the peer requires %#x", ErrMissingFeatures, missing)
 	}
 	return nil
+}
+
+// A Fault is why there is no link: what ended the last one, and how the latest try failed.
+// The zero Fault says that there is one.
+type Fault struct{ First, Last error }
+
+// Explain adds the fault to why an operation failed.
+func (f Fault) Explain(cause error) error {
+	switch {
+	case f.First == nil || errors.Is(cause, f.First):
+		return cause
+	case f.Last.Error() == f.First.Error():
+		return fmt.Errorf("%w; link down: %w", cause, f.First)
+	}
+	return fmt.Errorf("%w; link down: %w; last try: %w", cause, f.First, f.Last)
+}
+
+// TooLarge is the cause for a message above a limit.
+func TooLarge(size int, limit int64) error {
+	return fmt.Errorf("%w: %d bytes, and the session's maximum is %d", ErrTooLarge, size, limit)
 }

@@ -1,11 +1,11 @@
-// Package core holds the contracts between xio, session, nexus and the driver.
+// Package core holds the contracts between the protocols, the engine and the driver.
 //
-// The session and nexus logic starts no goroutine, reads no clock and does no I/O. It
-// gets all of that from a Host, so that a simulation can run it from one seed.
+// The engine, sessions and nexuses start no goroutine, read no clock and do no I/O. They
+// get all of that from a Host, so that a simulation can run them from one seed.
 //
-// Lock order: a session's lock, then the session table's, then a link cache's, then a
-// nexus's, then any lock of a Host, a Port, a budget or a pool. A nexus holds no lock
-// when it calls a Stream.
+// Lock order: an exchange's lock, which is also that of its sessions; then the session
+// table's, a link cache's, the Door's and a nexus's; then any lock of a Host, a Port, a budget
+// or a pool. A nexus holds no lock when it calls a Stream.
 package core
 
 import (
@@ -19,6 +19,18 @@ import (
 
 // A Time is a reading of a Host's monotonic clock. It is never zero, which stands for "no deadline".
 type Time = time.Duration
+
+// Grace is how long a shutdown waits for a vanished peer to whom only replies are owed. A
+// live one dials again within that, unless its back-off is longer than the default.
+const Grace = 2 * time.Second
+
+// Earlier returns the earlier of two deadlines.
+func Earlier(a, b Time) Time {
+	if a == 0 || b != 0 && b < a {
+		return b
+	}
+	return a
+}
 
 // A Host is the world around the protocol logic. No method calls back before it returns,
 // and callbacks run with no lock held.
@@ -34,6 +46,8 @@ type Host interface {
 	Go(f func())
 	// AfterDone runs f once ctx has ended, unless stop is called first.
 	AfterDone(ctx context.Context, f func()) (stop func() bool)
+	// WithDeadline is context.WithDeadline on this clock.
+	WithDeadline(ctx context.Context, at Time) (context.Context, context.CancelFunc)
 	// Alloc waits for n bytes of the pool, and calls done exactly once, also after cancel.
 	Alloc(n int, done func(*mempool.Buffer, error)) (cancel func())
 	// Dial connects to addr, and calls link.Start or link.Fail.
@@ -58,8 +72,12 @@ type Port interface {
 	// The caller holds no lock.
 	Flush()
 	// Await is Flush for a caller that will next receive from done. It may read the link
-	// for a moment, until done has a value.
-	Await(done chan struct{})
+	// for a moment, until done has a value or ctx has ended.
+	Await(ctx context.Context, done chan struct{})
+	// Resume ends a pause; see Turn.Paused. It is safe under any lock.
+	Resume()
+	// Activity is that of the link's Turn. While it is odd, the link takes nothing in, and writes next.
+	Activity() uint32
 	// Close tries to write what is left, closes the handle and stops the driver, all in
 	// the background.
 	Close()

@@ -19,20 +19,19 @@ type LinkConfig struct {
 	Checksums            bool
 	MaxBody              int // of an eager message; at most wire.MaxBody
 	MaxChannels          int // on one link
-	MaxLinks             int // accepted ones
-	MaxHandshakes        int // accepted links that are not yet set up
+	Door                 *Door
 
 	HandshakeTimeout, PeerTimeout, Linger time.Duration
 }
 
-// Links is an endpoint's nexus cache.
+// Links is an endpoint's nexus cache, as sessions see it.
 type Links interface {
 	// Open adds a channel to the nexus for key, which it dials if need be.
 	Open(key LinkKey, stream Stream) Channel
 	// Accept makes a nexus for a handle that a peer dialled. Start it next.
 	Accept(serve Acceptor) Link
-	// Refused counts the accepted handles that never completed link setup.
-	Refused() Failures
+	// Echo is Channel.Echo for the link with that id. It does nothing if that is not up.
+	Echo(link uint64, done func(took time.Duration))
 	// Close ends every nexus, and refuses new ones.
 	Close(cause error)
 }
@@ -50,42 +49,23 @@ type LinkKey struct {
 // An Acceptor gets the first frame of a channel that the peer opened, and binds or closes it.
 type Acceptor func(ch Channel, first wire.Frame) error
 
-// A Link is a nexus as its driver sees it. One goroutine at a time calls Next and
-// Input, and one at a time Output.
+// A Link is a protocol as its driver sees it: a nexus, or a link of msgr2. One goroutine at
+// a time calls Next and Input, and one at a time Output.
 type Link interface {
-	// Start gives the nexus its port, which it will close.
+	// Start gives the link its port, which it will close.
 	Start(Port)
 	// Next says where the coming bytes belong: first in direct, then in a buffer of the
 	// driver's, of which at most limit bytes are worth filling.
 	Next() (direct []byte, limit int)
-	// Input takes the bytes that were read: so many into direct, and then data.
-	Input(direct int, data []byte, turn *Turn)
+	// Input takes the bytes that were read: so many into direct, and then data. It uses all
+	// of data, unless it sets turn.Yield or turn.Paused.
+	Input(direct int, data []byte, turn *Turn) (used int)
 	// Output adds what is ready to b, and reports whether more is left.
 	Output(b *Batch) (more bool)
 	// Fail ends the link.
 	Fail(cause error)
 	// Stopped says that the handle is closed and Input will not be called again.
 	Stopped()
-}
-
-// A Turn is one call of Input: what the reading goroutine allows, and what came of it.
-type Turn struct {
-	// MayRun says that this goroutine may run the application's inline code.
-	MayRun bool
-	// Work, if set, has handlers that may block, and the driver must run it. If it says
-	// that the worker is alone, it must also run it elsewhere should that take long.
-	Work Worker
-	// Woken counts the blocked callers that got their reply, and Messages all that arrived.
-	Woken, Messages int
-	// Keepalive says that a beat arrived, and nothing else.
-	Keepalive bool
-}
-
-// A Worker runs handlers until none is left to start.
-type Worker interface {
-	Work(alone bool)
-	// Job returns a function that calls Work(false), without allocating one.
-	Job() func()
 }
 
 // A Channel carries one connection of a session over a nexus. Its methods are safe
@@ -102,12 +82,13 @@ type Channel interface {
 	Send(t wire.Type, payload []byte)
 	// Wake asks for a call of Stream.Output. The caller then notifies or flushes the port.
 	Wake()
-	// Later asks for a call of Stream.Linger in a few milliseconds.
+	// Later asks for a call of Stream.Remind in a few milliseconds.
 	Later()
+	// Echo runs done, under any lock, once the peer has answered a beat that is sent now; or
+	// never, if the link fails first.
+	Echo(done func(took time.Duration))
 	// Landings changes whenever part of a chunk arrives on the link.
 	Landings() uint32
-	// Busy reports whether the link is inside Input. It then takes nothing in, and writes next.
-	Busy() bool
 	// Abandon revokes a grant once the peer can be sending nothing more on this channel.
 	// done, unless nil, then runs under any lock.
 	Abandon(t transport.Target, done func())
@@ -132,23 +113,36 @@ type LinkInfo struct {
 	Incarnation uint64 // the peer's
 	SameMachine bool
 	Checksums   bool
+	Eager       bool // large messages may be sent without a grant
 	MaxBody     int
+}
+
+// An Outlet is a connection as those that write to it see it.
+type Outlet struct {
+	Channel Channel
+	Link    *LinkInfo // nil until the link is up
+	Log     *trace.Log
+}
+
+// WriteWords appends a frame that holds only numbers.
+func (o *Outlet) WriteWords(b *Batch, t wire.Type, flags wire.Flags, words ...uint64) {
+	b.Frames = wire.Prefix{Type: t, Flags: flags, Channel: o.Channel.ID()}.AppendWords(b.Frames, 0, o.Link.Checksums, words...)
 }
 
 // A Stream is a connection as its nexus sees it. An error ends the link.
 type Stream interface {
 	// Ready says that a channel from Open can be used.
 	Ready()
-	// Receive takes whole frames, already checked, which are valid until it returns. A
-	// lent message comes alone, and the stream takes over the reference to its loan.
+	// Receive takes whole frames, already checked, which are valid until the turn's runners
+	// have run. A lent message comes alone, and the stream takes over the reference to its loan.
 	Receive(frames []byte, loan *mempool.Buffer, turn *Turn) error
 	// Land says where a chunk's body goes; nowhere, if the segment is empty. The nexus
 	// releases its buffer, and checks the checksum if asked. The chunk's head then goes to Receive.
 	Land(chunk wire.Frame) (to mempool.Segment, verify bool, err error)
 	// Output adds one turn's frames to b, and reports whether it wants another.
 	Output(b *Batch) (more bool)
-	// Linger answers Channel.Later.
-	Linger()
+	// Remind answers Channel.Later.
+	Remind()
 	// Lost is the last call: the link failed for cause, or the peer said farewell.
 	Lost(cause error, farewell *wire.Farewell)
 }

@@ -21,7 +21,8 @@ type Remote interface {
 	Expose(memory mempool.Segment, rights wire.Rights) (id uint64, err error)
 	// Revoke starts to end an exposure. The peer's access is over once every share is gone.
 	Revoke(id uint64) []Share
-	// Access copies transfers, and retains their buffers. Unless it fails, done goes to Owner.Complete.
+	// Access copies transfers, and retains their buffers. Unless it fails, done goes to the
+	// Complete of the exchange's owner.
 	Access(ctx context.Context, write bool, transfers []Transfer, done func(error)) error
 }
 

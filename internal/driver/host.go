@@ -38,6 +38,9 @@ type Host struct {
 	spinners    atomic.Int32
 	maxSpinners int32
 
+	life    context.Context
+	end     context.CancelFunc
+	mu      sync.Mutex     // keeps handles from growing once life has ended
 	handles sync.WaitGroup // dials, accept loops and open handles
 	readers sync.WaitGroup
 }
@@ -50,7 +53,9 @@ const (
 
 // New returns a host.
 func New(cfg Config) *Host {
+	life, end := context.WithCancel(context.Background())
 	return &Host{
+		life: life, end: end,
 		cfg: cfg, epoch: time.Now().Add(-time.Second), tasks: make(chan func()), closed: make(chan struct{}),
 		maxSpinners: int32(runtime.GOMAXPROCS(0) / 2),
 	}
@@ -78,6 +83,11 @@ func (h *Host) NewTimer(f func()) core.Timer {
 
 // AfterDone implements core.Host.
 func (h *Host) AfterDone(ctx context.Context, f func()) func() bool { return context.AfterFunc(ctx, f) }
+
+// WithDeadline implements core.Host.
+func (h *Host) WithDeadline(ctx context.Context, at core.Time) (context.Context, context.CancelFunc) {
+	return context.WithDeadline(ctx, h.epoch.Add(at))
+}
 
 // Go implements core.Host. It reuses goroutines, and with them their grown stacks.
 func (h *Host) Go(f func()) {
@@ -111,7 +121,7 @@ func (h *Host) Alloc(n int, done func(*mempool.Buffer, error)) (cancel func()) {
 // Dial implements core.Host.
 func (h *Host) Dial(addr transport.Address, log *trace.Log, link core.Link) (cancel func()) {
 	ctx, cancel := context.WithCancel(context.Background())
-	h.handles.Go(func() {
+	started := h.goWhileAlive(func() {
 		defer cancel()
 		t, err := h.transport(addr)
 		var handle transport.Handle
@@ -124,11 +134,29 @@ func (h *Host) Dial(addr transport.Address, log *trace.Log, link core.Link) (can
 		}
 		h.drive(handle, link)
 	})
+	if !started {
+		go link.Fail(core.ErrClosed)
+	}
 	return cancel
 }
 
-// Close waits for every handle to close. Listeners and links have been told to.
+func (h *Host) goWhileAlive(f func()) (started bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if started = h.life.Err() == nil; started {
+		h.handles.Go(f)
+	}
+	return started
+}
+
+// Life ends at Close. Whoever has listeners or links here must then close them.
+func (h *Host) Life() context.Context { return h.life }
+
+// Close waits for every handle to close.
 func (h *Host) Close() (err error) {
+	h.mu.Lock()
+	h.end()
+	h.mu.Unlock()
 	h.handles.Wait()
 	stopped := make(chan struct{})
 	go func() {

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,7 +17,7 @@ const (
 	watchdogPeriod = time.Millisecond
 	// loneCalls is how many calls in a row, one at a time, make the loop stand down.
 	loneCalls = 8
-	// awaitReads is how many reads a caller makes for others. It cannot see its context meanwhile.
+	// awaitReads is how many reads a caller makes for others.
 	awaitReads = 8
 )
 
@@ -108,7 +109,7 @@ func (p *port) runHandlers(work core.Worker) bool {
 
 // standDown frees the role if the last read did nothing but answer one of a row of lone calls.
 func (p *port) standDown() bool {
-	if p.turn.Woken != 1 || p.turn.Messages != 1 || !p.spinning {
+	if p.turn.Woken != 1 || p.turn.Messages != 1 || !p.spinning || p.turn.Paused {
 		if p.lone.Load() != 0 {
 			p.lone.Store(0)
 		}
@@ -128,7 +129,7 @@ func (p *port) endLease() {
 	p.mu.Unlock()
 }
 
-func (p *port) Await(done chan struct{}) {
+func (p *port) Await(ctx context.Context, done chan struct{}) {
 	if p.reading.Load() || !p.reading.CompareAndSwap(false, true) {
 		p.lone.Add(1)
 		p.flush()
@@ -137,11 +138,11 @@ func (p *port) Await(done chan struct{}) {
 	p.attend()
 	p.flush()
 	for reads := 1; len(done) == 0; reads++ {
-		got, _ := p.spin(false, done)
+		got, _ := p.spin(&caller{ctx, done})
 		if got && p.turn.Work != nil {
 			p.host.Go(p.turn.Work.Job())
 		}
-		if len(done) == 0 && (!got || reads == awaitReads) || got && p.turn.Messages > p.turn.Woken {
+		if len(done) == 0 && (!got || reads == awaitReads) || got && p.turn.Messages > p.turn.Woken || p.turn.Paused {
 			p.lone.Store(0)
 			p.host.Go(p.loopLater)
 			return

@@ -7,7 +7,7 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 )
 
-// A port moves bytes between a handle and its nexus. It has two roles, reader and
+// A port moves bytes between a handle and its link. It has two roles, reader and
 // writer, which belong to no goroutine: whichever needs one takes it, if it is free.
 //
 //   - writer.go: a sender that finds the link idle writes; otherwise the reader does,
@@ -35,7 +35,7 @@ func (h *Host) drive(handle transport.Handle, link core.Link) { go h.start(handl
 func (h *Host) start(handle transport.Handle, link core.Link) *port {
 	p := &port{host: h, handle: handle, link: link, info: handle.Info()}
 	p.drainLater, p.resumeLater, p.loopLater = p.drain, p.resume, p.loop
-	p.writerFree = make(chan struct{}, 1)
+	p.writerFree, p.resumed = make(chan struct{}, 1), make(chan struct{}, 1)
 	if p.info.Pollable && h.maxSpinners > 0 {
 		p.spinLimit = h.cfg.Poll
 	}
@@ -66,6 +66,7 @@ func (p *port) Close() {
 		defer p.host.handles.Done()
 		p.writeLast()
 		_ = p.handle.Close() // the link has its cause already
+		p.Resume()
 		p.rouse()
 	}()
 }

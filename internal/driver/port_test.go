@@ -24,6 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type fakeHandle struct {
 	unread, reads, written atomic.Int64
 	arrived, closed        chan struct{}
+	size                   int  // of each read, if it is more than that
 	roomy                  bool // it takes every write whole
 }
 
@@ -47,7 +48,7 @@ func (h *fakeHandle) Read(_, _ []byte) (int, error) {
 		return 0, nil
 	}
 	h.unread.Add(-1)
-	return 1, nil
+	return max(h.size, 1), nil
 }
 
 func (h *fakeHandle) WaitRead() error {
@@ -82,7 +83,10 @@ func (*fakeLink) Next() ([]byte, int) { return nil, readSize }
 func (*fakeLink) Fail(error)          {}
 func (*fakeLink) Stopped()            {}
 
-func (l *fakeLink) Input(_ int, _ []byte, turn *core.Turn) { l.input(l.inputs.Add(1), turn) }
+func (l *fakeLink) Input(_ int, data []byte, turn *core.Turn) int {
+	l.input(l.inputs.Add(1), turn)
+	return len(data)
+}
 
 func (l *fakeLink) Output(b *core.Batch) (more bool) {
 	l.writers++
@@ -125,7 +129,7 @@ func TestCallerDoesNotReadForOthersForLong(t *testing.T) {
 		}
 	})
 	handle.feed(1000)
-	p.Await(make(chan struct{}, 1))
+	p.Await(t.Context(), make(chan struct{}, 1))
 	await(t, "the loop has read the rest", func() bool { return link.inputs.Load() == 1000 })
 	if n := byCaller.Load(); n != awaitReads {
 		t.Errorf("the caller made %d reads", n)
@@ -141,7 +145,7 @@ func TestLoopReturnsWhenCallsStop(t *testing.T) {
 		}
 	})
 	handle.feed(1)
-	p.Await(done)
+	p.Await(t.Context(), done)
 	handle.feed(1)
 	await(t, "the next message is read", func() bool { return link.inputs.Load() == 2 })
 }
@@ -175,7 +179,7 @@ func TestNoOutputIsLeftBehind(t *testing.T) {
 	done := make(chan struct{}, 1)
 	done <- struct{}{}
 	p, handle, link := newPort(t, func(nth int64, turn *core.Turn) { turn.Messages, turn.Woken = 1, int(nth%2) })
-	signals := []func(){p.Notify, p.Flush, func() { p.Await(done) }, func() { handle.feed(1); p.Notify() }}
+	signals := []func(){p.Notify, p.Flush, func() { p.Await(t.Context(), done) }, func() { handle.feed(1); p.Notify() }}
 	var total atomic.Int64
 	for round := range uint64(2000) {
 		var senders sync.WaitGroup

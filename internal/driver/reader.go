@@ -1,7 +1,9 @@
 package driver
 
 import (
+	"net"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,15 +24,30 @@ type reader struct {
 	reading   atomic.Bool // somebody has the reader's role
 	spinLimit time.Duration
 
+	resumed chan struct{} // with room for one
+
 	// These belong to the role.
 	buffer *[readSize]byte
 	turn   core.Turn
+	half   []byte // of the last read, still to be fed
 	spinner
 	readErr error
 }
 
+func (p *port) Activity() uint32 { return p.turn.Activity() }
+
+func (p *port) Resume() {
+	select {
+	case p.resumed <- struct{}{}:
+	default:
+	}
+}
+
 // read makes one read and hands it to the link. drained says that nothing more had arrived.
 func (p *port) read(mayRun bool) (got, drained bool) {
+	if p.turn.Paused {
+		return false, true
+	}
 	if p.buffer == nil {
 		p.buffer = readBuffers.Get().(*[readSize]byte)
 	}
@@ -43,50 +60,84 @@ func (p *port) read(mayRun bool) (got, drained bool) {
 	if n == 0 {
 		return false, true
 	}
-	p.turn = core.Turn{MayRun: mayRun}
+	p.turn.Begin(mayRun)
 	landed := min(n, len(direct))
-	if data := buffer[:n-landed]; p.spinning && landed == 0 {
-		p.inputInHalves(data)
-	} else {
-		p.link.Input(landed, data, &p.turn)
+	data := buffer[:n-landed]
+	// The answers to the first half of many small messages are written before the second is
+	// handled. Otherwise two ends that exchange one batch take turns, and each idles half the time.
+	if half := len(data) / 2; p.spinning && landed == 0 && half >= worthAWrite*wire.SmallestMessage && half < readSize/4 {
+		data, p.half = data[:half], data[half:]
 	}
+	p.turn.Feed(p.link, landed, data)
+	p.feedHalf()
 	return true, n < len(direct)+len(buffer)
 }
 
-// inputInHalves writes the answers to the first half of many small messages before it handles
-// the second. Otherwise two ends that exchange one batch take turns, and each idles half the time.
-func (p *port) inputInHalves(data []byte) {
-	if half := len(data) / 2; half >= worthAWrite*wire.SmallestMessage && half < readSize/4 {
-		if p.link.Input(0, data[:half], &p.turn); p.turn.Messages >= worthAWrite {
-			p.flushIfDirty()
-		}
-		data = data[half:]
+func (p *port) feedHalf() {
+	data := p.half
+	if data == nil || p.turn.Paused {
+		return
 	}
-	p.link.Input(0, data, &p.turn)
+	if p.half = nil; p.turn.Messages >= worthAWrite {
+		p.flushIfDirty()
+	}
+	p.turn.Feed(p.link, 0, data)
 }
 
 // loop is the progress loop. It starts with the role, and ends when the link fails or the role has gone to another.
-func (p *port) loop() {
-	p.attend()
-	for got, drained := p.read(true); p.readErr == nil; {
-		if got && !p.afterInput() {
+func (p *port) loop() { p.loopFrom(false) }
+
+// loopFrom can take over from a loop whose goroutine was ended by inline code.
+func (p *port) loopFrom(interrupted bool) {
+	holdsRole := true
+	defer func() {
+		if holdsRole {
+			go p.loopFrom(true)
+		}
+	}()
+	if p.attend(); interrupted {
+		p.turn.Finish(p.link)
+		p.feedHalf()
+	}
+	for got, drained := interrupted, false; p.readErr == nil; {
+		if holdsRole = false; got && !p.afterInput() { // which frees the role before it runs a handler
 			return
 		}
-		if p.flushIfDirty() {
+		if holdsRole = true; p.flushIfDirty() {
 			drained = drained && p.state.Load()&(dirty|writing) != dirty
 		}
+		if p.turn.Paused {
+			got, drained = p.pause(), false
+			continue
+		}
 		if drained {
-			if got, drained = p.spin(true, nil); got {
+			if got, drained = p.spin(nil); got {
 				continue
 			}
 			p.park()
 		}
 		got, drained = p.read(true)
 	}
+	holdsRole = false
 	p.link.Fail(p.readErr)
 	p.rest()
 	p.link.Stopped()
 	p.host.readers.Done()
+}
+
+// pause reads nothing until the link resumes, and then gives it what it left.
+func (p *port) pause() (resumed bool) {
+	unread := slices.Concat(p.turn.Unread(), p.half)
+	p.half = nil
+	p.rest()
+	<-p.resumed
+	if p.attend(); p.closing.Load() {
+		p.readErr = net.ErrClosed
+		return false
+	}
+	p.turn.Begin(true)
+	p.turn.Feed(p.link, 0, unread)
+	return true
 }
 
 // afterInput sees to what the last read woke, and reports whether this goroutine is still the loop.

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
@@ -35,9 +36,19 @@ type spinner struct {
 	rivalSkips int
 }
 
-// spin reads until something arrives or done has a value, for as long as that is likely to
+// A caller is a goroutine that reads the link for its own reply.
+type caller struct {
+	ctx  context.Context
+	done chan struct{}
+}
+
+// spin reads until something arrives or the caller, if any, is done, for as long as that is likely to
 // beat parking. It fails to when the peer is slow or idle, or the core is needed for other work.
-func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
+func (p *port) spin(c *caller) (got, drained bool) {
+	var done chan struct{}
+	if c != nil {
+		done = c.done
+	}
 	if p.skips > 0 {
 		p.skips--
 		return false, true
@@ -47,7 +58,7 @@ func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
 	}
 	var since core.Time
 	for polls := 1; p.readErr == nil && len(done) == 0; polls++ {
-		if got, drained = p.read(mayRun); got {
+		if got, drained = p.read(c == nil); got {
 			p.penalty /= 2
 			return true, drained
 		}
@@ -57,6 +68,9 @@ func (p *port) spin(mayRun bool, done chan struct{}) (got, drained bool) {
 		}
 		if polls%pollsPerClock != 0 && !p.sharing {
 			continue
+		}
+		if c != nil && c.ctx.Err() != nil {
+			break
 		}
 		now := p.host.Now()
 		if since == 0 {

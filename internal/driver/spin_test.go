@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -24,7 +25,11 @@ func heldPort(t *testing.T, input func(nth int64, turn *core.Turn)) (*port, *fak
 func spins(p *port, done chan struct{}) bool {
 	reads := &p.handle.(*fakeHandle).reads
 	before := reads.Load()
-	p.spin(done == nil, done)
+	if done == nil {
+		p.spin(nil)
+	} else {
+		p.spin(&caller{context.Background(), done})
+	}
 	return reads.Load() > before
 }
 
@@ -108,7 +113,6 @@ func TestALongerPollAllowsForASlowerMachine(t *testing.T) {
 	}
 }
 
-// A caller cannot see its context while it polls.
 func TestCallerDoesNotWriteForOthersForLong(t *testing.T) {
 	p, handle, link := newPort(t, nil)
 	handle.roomy = true
@@ -116,7 +120,7 @@ func TestCallerDoesNotWriteForOthersForLong(t *testing.T) {
 	defer link.queued.Store(0)
 	var returned atomic.Bool
 	go func() {
-		p.Await(make(chan struct{}, 1))
+		p.Await(t.Context(), make(chan struct{}, 1))
 		returned.Store(true)
 	}()
 	await(t, "the caller has left the writing to the loop", returned.Load)
@@ -141,8 +145,26 @@ func TestAnswersToHalfABatchGoOutBeforeTheRestIsHandled(t *testing.T) {
 			link.queued.Add(1)
 			p.Notify()
 		}
-		if p.inputInHalves(make([]byte, c.size)); !slices.Equal(written, c.written) {
+		handle.size = c.size
+		handle.feed(1)
+		p.startSpinning()
+		p.read(true)
+		if p.stopSpinning(); !slices.Equal(written, c.written) {
 			t.Errorf("%+v: written %v", c, written)
 		}
 	}
+}
+
+func TestCallerStopsSpinningWhenItsContextEnds(t *testing.T) {
+	p, _, _ := heldPort(t, nil)
+	p.spinLimit = time.Hour
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	var returned atomic.Bool
+	go func() {
+		p.spin(&caller{ctx, make(chan struct{}, 1)})
+		p.stopSpinning()
+		returned.Store(true)
+	}()
+	await(t, "the caller has stopped", returned.Load)
 }

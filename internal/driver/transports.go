@@ -17,19 +17,9 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 )
 
-// An Override is a Network that changes the transports that its endpoint would have used.
-// It is how tests inject faults, or put a model of an adapter under the real RDMA transport.
-type Override func(transports map[string]transport.Transport, log *trace.Log)
-
-// DialContext only makes Override a Network.
-func (Override) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, errors.ErrUnsupported
-}
-
-// Listen only makes Override a Network.
-func (Override) Listen(context.Context, string, string) (net.Listener, error) {
-	return nil, errors.ErrUnsupported
-}
+// Transports returns those of the host, by scheme. A test may change them before the first dial
+// or listen: to inject faults, or to put a model of an adapter under the real RDMA transport.
+func (h *Host) Transports() map[string]transport.Transport { return h.cfg.Transports }
 
 func (h *Host) transport(addr transport.Address) (transport.Transport, error) {
 	if t := h.cfg.Transports[addr.Scheme]; t != nil {
@@ -49,7 +39,7 @@ func (h *Host) Listen(ctx context.Context, addr transport.Address) (transport.Li
 
 // Serve drives each handle that l accepts with a link from accept, until l is closed.
 func (h *Host) Serve(l transport.Listener, log *trace.Log, accept func() core.Link) {
-	h.handles.Go(func() {
+	h.goWhileAlive(func() {
 		pause := backoff.Backoff{Min: time.Millisecond, Max: 100 * time.Millisecond}
 		for failures := uint64(0); ; {
 			handle, err := l.Accept()

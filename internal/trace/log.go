@@ -37,9 +37,6 @@ type control struct {
 	history     history
 }
 
-// Of returns the Log of an *xio.Endpoint, for the layers above it. Package xio sets it.
-var Of func(endpoint any) *Log
-
 // New wraps logger. Without one it follows EnvVar; if that is unset it writes nothing
 // until an Override, and then to standard error.
 func New(logger *zap.Logger) (*Log, error) {

@@ -12,6 +12,8 @@ const (
 	FeatureChecksums uint64 = 1 << iota
 	// FeatureSessions is the session protocol of version 1.
 	FeatureSessions
+	// FeatureEager lets the data of an announced message follow without a grant.
+	FeatureEager
 )
 
 // LinkSetup is the first frame in each direction. It always has a checksum, and keeps

@@ -102,6 +102,14 @@ const (
 	FlagRemote                      // chunk: of remote memory; see Verb
 )
 
+// With FeatureEager, some flags have a further meaning.
+const (
+	FlagEager    = FlagPlaced    // announced message: its chunks follow at once
+	FlagUnasked  = FlagAnnounced // chunk: it follows no grant
+	FlagPrompt   = FlagAnnounced // grant: the message was admitted as it arrived
+	FlagDeclined = FlagVoid      // grant: none yet; the unasked chunks were dropped
+)
+
 // A Frame is a head, which starts with the prefix, and a body. The prefix is:
 //
 //	crc u32, head size u16, ^head size u16, type u8, flags u8, segments u16, channel u32, body size u32

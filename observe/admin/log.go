@@ -3,6 +3,7 @@ package admin
 import (
 	"slices"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/inspect"
 	"github.com/goxio/goxio/internal/trace"
 )
@@ -49,7 +50,7 @@ func (s *Server) setLevel(name string, peers filter) error {
 
 func (s *Server) events(peers filter) (events []inspect.Event) {
 	for _, e := range s.cfg.Endpoints {
-		for _, r := range trace.Of(e).History() {
+		for _, r := range core.Unseal(e).Log.History() {
 			if len(peers) == 0 || slices.ContainsFunc(peers, r.Concerns) {
 				events = append(events, inspect.Event{
 					Endpoint: id(e.ID()), Number: r.Number, Time: r.Time, Level: trace.LevelName(r.Level),

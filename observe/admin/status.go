@@ -3,6 +3,7 @@ package admin
 import (
 	"fmt"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/inspect"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/messenger"
@@ -54,7 +55,7 @@ func endpointStatus(e *xio.Endpoint, peers filter) inspect.Endpoint {
 		SessionsClosed: t.SessionsClosed, SessionsFailed: failures(t.SessionsFailed),
 		SessionsRefused: failures(t.SessionsRefused), LinksRefused: failures(t.LinksRefused),
 	}
-	if level, peers, ok := trace.Of(e).Overridden(); ok {
+	if level, peers, ok := core.Unseal(e).Log.Overridden(); ok {
 		status.LogLevel, status.LogPeers = trace.LevelName(level), peers
 	}
 	for _, l := range snapshot.Listeners {

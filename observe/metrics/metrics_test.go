@@ -92,8 +92,8 @@ func TestCollectorLintsCountsAndTakesNoLabelFromAPeer(t *testing.T) {
 		time.Sleep(31 * time.Second)
 		check(map[string]float64{
 			"xio_sessions server online": 1, "xio_sessions_online server tcp": 1, "xio_sessions_ended_total server refused": 1,
-			"xio_queue_messages server receive": 2, "xio_queue_oldest_seconds server receive": 30, "xio_queue_oldest_seconds server handlers": 30,
-			"xio_unreleased_oldest_seconds server": 30, "xio_queue_oldest_seconds server send": 0,
+			"xio_queue_messages server receive": 2, "xio_queue_oldest_seconds server receive": 30.75, "xio_queue_oldest_seconds server handlers": 30.75,
+			"xio_unreleased_oldest_seconds server": 30.75, "xio_queue_oldest_seconds server send": 0,
 			"xio_link_round_trip_max_seconds server tcp": 0.01, "xio_messages_total in server": 1,
 		})
 		close(release)

@@ -11,7 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/goxio/goxio/internal/driver"
+	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
 )
 
 // SoakVar names the environment variable that has the slowest scenarios repeat thousands of times.
@@ -40,7 +41,7 @@ type Network struct {
 	// Dial, if set, turns a bound URI into the one to dial.
 	Dial func(bound string) string
 	// Install, if set, replaces the transports of each new endpoint.
-	Install driver.Override
+	Install func(all map[string]transport.Transport, log *trace.Log)
 }
 
 // Run runs every scenario as a subtest, one at a time, with the name of its function.

@@ -82,19 +82,24 @@ func staleHandlersMissTheNewSession(r *rig) {
 }
 
 func cancelledLandingKeepsItsCanary(r *rig) {
-	const size = 4 * chunk
+	const size, announcement = 4 * chunk, 256
 	for _, cancelAfter := range []int64{1, chunk + 100} {
 		landings, placed := r.pool(0), make(chan *mempool.Buffer, 1)
 		ctx, cancel := context.WithCancel(r.ctx)
 		var p *pair
-		p = r.connect(plan{handler: xio.Handler{Message: echo}, dial: xio.DialConfig{Handler: xio.Handler{
+		stalling := func(request *xio.Request) {
+			if request.Len() == size {
+				p.server.stallAfterWriting.Store(announcement + cancelAfter)
+			}
+			echo(request)
+		}
+		p = r.connect(plan{handler: xio.Handler{Message: stalling}, dial: xio.DialConfig{Handler: xio.Handler{
 			Place: func(_ *xio.Session, _ []byte, n int) *mempool.Buffer {
 				if n != size {
 					return nil
 				}
 				b, err := landings.TryGet(n)
 				r.is(err, nil)
-				p.server.stallAfterWriting.Store(cancelAfter)
 				placed <- b
 				return b
 			},

@@ -12,9 +12,8 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/goxio/goxio/internal/driver"
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/race"
-	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/transporttest"
 	"github.com/goxio/goxio/mempool"
@@ -183,18 +182,16 @@ func (r *rig) node(cfg xio.Config) *node {
 	cfg.PeerTimeout = cmp.Or(cfg.PeerTimeout, r.stretch(2*patience))
 	cfg.HandshakeTimeout = cmp.Or(cfg.HandshakeTimeout, r.stretch(2*patience))
 	cfg.ResumeWindow = cmp.Or(cfg.ResumeWindow, r.stretch(2*patience))
-	cfg.Network = driver.Override(func(all map[string]transport.Transport, log *trace.Log) {
-		if r.network.Install != nil {
-			r.network.Install(all, log)
-		}
-		n.transports = all
-		for scheme, inner := range all {
-			all[scheme] = &faultyTransport{inner, n.faults}
-		}
-	})
 	var err error
 	n.Endpoint, err = xio.New(cfg)
 	r.must(err)
+	inside := core.Unseal(n.Endpoint)
+	if n.transports = inside.Host.Transports(); r.network.Install != nil {
+		r.network.Install(n.transports, inside.Log)
+	}
+	for scheme, inner := range n.transports {
+		n.transports[scheme] = &faultyTransport{inner, n.faults}
+	}
 	r.Cleanup(func() {
 		if r.Failed() {
 			r.Logf("%.6000s", fmt.Sprintf("%+v", n.Snapshot()))

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goxio/goxio/internal/driver"
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
@@ -24,7 +24,7 @@ import (
 
 const guestSlowness = 30
 
-func install(provider verbs.Provider) driver.Override {
+func install(provider verbs.Provider) func(map[string]transport.Transport, *trace.Log) {
 	return func(all map[string]transport.Transport, log *trace.Log) {
 		all[transport.RDMA] = rdma.New(rdma.Config{Log: log, Provider: provider})
 	}
@@ -72,11 +72,13 @@ func TestNamedAdapters(t *testing.T) {
 }
 
 func (l *Lab) endpoint(t *testing.T, cfg xio.Config) *xio.Endpoint {
-	if cfg.Network == nil {
-		cfg.Network = install(l.Provider)
-	}
+	return endpointOn(t, l.Provider, cfg)
+}
+
+func endpointOn(t *testing.T, provider verbs.Provider, cfg xio.Config) *xio.Endpoint {
 	cfg.Poll = xio.NoPoll // spinning would starve the guest's kernel, which is the adapter
 	e := must(xio.New(cfg))
+	install(provider)(core.Unseal(e).Host.Transports(), core.Unseal(e).Log)
 	t.Cleanup(func() {
 		e.Close()
 		Eventually(t, "all buffers are back", func() bool { return e.Pool().Stats().Buffers == 0 })

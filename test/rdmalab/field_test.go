@@ -22,7 +22,7 @@ import (
 func everyAcceptFails(t *testing.T, lab *Lab) {
 	core, lines := observer.New(zap.InfoLevel)
 	provider, heal := brokenAccepts(lab)
-	server := lab.endpoint(t, xio.Config{Logger: zap.New(core), Network: install(provider)})
+	server := endpointOn(t, provider, xio.Config{Logger: zap.New(core)})
 	uris := lab.serve(t, server, echo, 1)
 	client := lab.endpoint(t, xio.Config{Logger: zap.New(core)})
 	const cause = "rdma_accept: invalid argument"

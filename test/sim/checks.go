@@ -7,6 +7,7 @@ import (
 
 	"github.com/goxio/goxio/internal/budget"
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/nexus"
 	"github.com/goxio/goxio/session"
@@ -21,13 +22,17 @@ func (m *message) mayBeAbandoned() bool {
 }
 
 // conclude holds promises 1 and 3 against the outcome of a call or a receipt.
-func (e *end) conclude(m *message, reply *core.Incoming, err error) {
+func (e *end) conclude(m *message, reply *engine.Incoming, err error) {
 	w := e.w
 	w.require(!m.concluded, "%v ends twice", m)
-	m.concluded, m.err = true, err
-	w.record([]byte{byte(e.id), byte(m.seq)})
+	m.concluded, m.err, m.endedAt = true, err, w.Now()
+	w.record([]byte{byte(e.id), byte(m.id)})
 	w.require((reply != nil) == (err == nil && m.kind == wire.TypeCall), "%v ends with the reply %v and the error %v", m, reply, err)
 	switch {
+	case err == nil && reply != nil && reply.Type != wire.TypeReply:
+		w.Counts["answers by tid"]++
+		w.require(m.answer != nil && !m.answer.seen && m.answer.matches(reply), "%v gets an answer that is not its own", m)
+		m.reply, m.answer.seen, m.answer.finished = &m.answer.content, true, true
 	case err == nil:
 		w.require(m.finished, "%v succeeds before it is handled", m)
 		w.require(reply == nil || m.reply != nil && m.reply.matches(reply), "%v gets a reply that its handler did not give", m)
@@ -56,7 +61,7 @@ func (e *end) checkFailure(ctx context.Context, what string, err error) {
 // checkEnding allows a session to end only for a reason that the promises name.
 func (e *end) checkEnding() {
 	w, cause, peer := e.w, e.ending.Err, e.peer()
-	if e.ending.Loss == nil {
+	if e.ending.Loss == nil && !e.isMessenger() { // whose queue outlives the session
 		for _, m := range e.sent {
 			w.require(m.finished || m.mayBeAbandoned(), "%v ends without reporting that %v was not handled", e, m)
 		}
@@ -85,43 +90,44 @@ func (e *end) checkEnding() {
 
 // checkHistory runs last, when no message can arrive any more.
 func (e *end) checkHistory() {
-	var last uint64
+	var reached map[uint16]int
 	if peer := e.peer(); peer != nil && peer.peer() == e {
-		last = peer.lastStarted
+		reached = peer.reached
 	}
 	for _, m := range e.sent {
 		e.w.require(m.concluded || m.kind == wire.TypeSend, "%v never ends", m)
-		e.w.require(!m.started || !errors.Is(m.err, core.ErrNotSent), "%v is reported as not sent, and was handled", m)
-		e.w.require(m.started || m.seq > last || m.err != nil && m.mayBeAbandoned(), "%v is lost", m)
+		e.w.require(!m.seen || !errors.Is(m.err, core.ErrNotSent), "%v is reported as not sent, and was handled", m)
+		e.w.require(m.seen || m.answers || m.id >= reached[m.priority] || m.err != nil && m.mayBeAbandoned(), "%v is lost", m)
 	}
 }
 
 // checkBounds holds promise 4 against what the application sees, and now and then against a snapshot.
 func (e *end) checkBounds() {
-	w, cfg := e.w, &e.ep.cfg
-	handlers := cfg.MaxHandlers
-	if e.opts.Inline {
-		handlers = 1
-	}
-	w.require(e.running <= handlers && e.unanswered <= cfg.MaxCalls, "%v has too many handlers or unanswered calls", e)
-	w.require(int64(e.ep.throttled) <= e.ep.throttle.Budget.Usage().MaxCount, "the handlers of %v hold more than their throttle", e)
+	w, cfg, limits := e.w, &e.ep.cfg, &e.ep.limits
+	w.require(e.running <= e.opts.Handlers && e.unanswered <= limits.MaxCalls, "%v has too many handlers or unanswered calls", e)
+	w.require(int64(e.ep.throttled) <= e.ep.throttleMessages, "the handlers of %v hold more than their throttle", e)
 	if !w.OneIn(16) {
 		return
 	}
 	s := session.Inspect(e.s)
 	for _, l := range [...]session.Lane{s.Requests, s.Replies} {
-		w.require(l.Window <= cfg.MaxWindow && l.Held >= 0 && l.Held <= cfg.MaxWindow+maxCost && l.LargeHeld <= max(cfg.MaxHeld, maxSize),
+		w.require(l.Window <= cfg.MaxWindow && l.Held >= 0 && l.Held <= cfg.MaxWindow+maxCost && l.LargeHeld <= max(limits.MaxHeld, maxSize),
 			"%v holds too much: %+v", e, l)
 	}
-	w.require(s.Calls <= cfg.MaxCalls && s.Requests.QueuedBytes <= cfg.SendQueueBytes+maxCost &&
-		s.Replies.QueuedBytes <= cfg.SendQueueBytes+int64(cfg.MaxCalls)*maxCost, "%v queues too much: %+v", e, s)
+	if !e.isMessenger() { // whose urgent messages and answers have room of their own
+		w.require(s.Calls <= limits.MaxCalls && s.Requests.QueuedBytes <= e.opts.SendQueueBytes+maxCost &&
+			s.Replies.QueuedBytes <= limits.ReplyBytes+int64(limits.MaxCalls)*maxCost, "%v queues too much: %+v", e, s)
+	}
 }
 
 // drained says what is still in flight, if anything is.
 func (w *world) drained() string {
 	for _, e := range w.ends {
 		if problem := e.drained(); problem != "" {
-			return fmt.Sprintf("%v %s\n%+v", e, problem, session.Inspect(e.s))
+			if problem = fmt.Sprintf("%v %s\n%+v", e, problem, session.Inspect(e.s)); e.peer() != nil {
+				problem += fmt.Sprintf("\nits peer is %v\n%+v", e.peer(), session.Inspect(e.peer().s))
+			}
+			return problem
 		}
 	}
 	for _, p := range w.ports {
@@ -130,9 +136,9 @@ func (w *world) drained() string {
 		}
 	}
 	for _, ep := range w.endpoints {
-		for _, b := range [...]*budget.Budget{&ep.throttle.Budget, &ep.throttle.Reserve} {
-			if u := b.Usage(); u.Count != 0 || u.Bytes != 0 || u.Waiting != 0 {
-				return fmt.Sprintf("the throttle of %s has %+v", ep.name, u)
+		for _, u := range [...]budget.Usage{ep.throttle.Usage(), ep.workers.Usage()} {
+			if u.Count != 0 || u.Bytes != 0 || u.Waiting != 0 {
+				return fmt.Sprintf("the throttle or the workers of %s have %+v", ep.name, u)
 			}
 		}
 		if n := ep.Pool.Stats().Buffers; n != 0 {
@@ -146,8 +152,8 @@ func (w *world) drained() string {
 }
 
 func (e *end) drained() string {
-	if e.backlog > 0 || e.flushes > 0 {
-		return fmt.Sprintf("waits to send %d messages, and for %d flushes", e.backlog, e.flushes)
+	if e.backlog+e.submitting+e.flushes > 0 {
+		return fmt.Sprintf("waits to send %d messages, and for %d flushes", e.backlog+e.submitting, e.flushes)
 	}
 	for _, m := range e.sent {
 		if m.holds > 0 || m.kind != wire.TypeSend && !m.concluded || m.kind == wire.TypeSend && !m.finished && e.ending == nil {

@@ -6,7 +6,11 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/admission"
+	"github.com/goxio/goxio/internal/budget"
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/nexus"
@@ -22,64 +26,91 @@ var (
 // An endpoint is one life of a process, which both listens and dials.
 type endpoint struct {
 	virtual.Host
-	w         *world
-	name      string
-	cfg       core.SessionConfig
+	w    *world
+	name string
+	settings
 	links     core.Links
-	table     core.Sessions
+	table     sessionapi.Table
+	engine    *engine.Shared
+	workers   *budget.Budget // of the messenger's ends
 	serve     core.Acceptor
 	addrs     []transport.Address
 	downUntil map[transport.Address]core.Time
 	hasty     bool // its resume window is shorter than an outage can be
 	dead      bool
 
-	throttle  core.Throttle
+	throttle  admission.Throttle
 	throttled int // requests that handlers hold under it
 }
 
-func (w *world) start(name string) *endpoint {
-	pool, err := mempool.New(mempool.Config{Limit: pick[int64](w, 16<<10, 48<<10, 512<<10), NoHugePages: true})
+// settings are what a user could set.
+type settings struct {
+	cfg    sessionapi.Config
+	link   core.LinkConfig
+	limits engine.Limits
+
+	pool, throttleMessages, throttleBytes, maxWorkers int64
+	maxHandlers                                       int
+}
+
+func (w *world) someSettings() settings {
+	window := pick[int64](w, 1, 600, 2000, 16000)
+	return settings{
+		cfg: sessionapi.Config{
+			MaxMessage: pick[int64](w, usualSize, maxSize), Window: window, MaxWindow: window * pick[int64](w, 1, 4, 64),
+			WindowMemory: window * pick[int64](w, 200, 4000), ChunkSize: pick(w, 200, 1000, 8000), MaxAccesses: pick(w, 1, 64), ResumeTries: 2,
+			HandshakeTimeout: handshakeTimeout, GrantTimeout: peerTimeout + handshakeTimeout, CloseTimeout: 2 * patience,
+			ResumeWindow: w.storm + 2*aftermath, FailFastAfter: pick(w, 0, 0, 0, 30*time.Millisecond),
+			MinBackoff: 2 * time.Millisecond, MaxBackoff: maxBackoff,
+		},
+		link: core.LinkConfig{
+			Incarnation: w.Random(), Machine: 1, Checksums: true, MaxBody: pick(w, 32, 256, 1024),
+			MaxChannels: pick(w, 3, 100, 100), Door: core.NewDoor(1000, pick(w, 2, 100, 100)),
+			HandshakeTimeout: handshakeTimeout, PeerTimeout: peerTimeout, Linger: pick(w, time.Millisecond, 200*time.Millisecond),
+		},
+		limits: engine.Limits{
+			MaxHeld: pick[int64](w, 1, 4000, 64000), MaxCalls: pick(w, 1, 4, 64, 64),
+			ReplyBytes: pick[int64](w, 1, 4000, 64000, 64000), Small: pick(w, 1024, 1024, 16<<10),
+		},
+		pool:             pick[int64](w, 16<<10, 48<<10, 512<<10),
+		throttleMessages: pick[int64](w, 1, 3, 16), throttleBytes: pick[int64](w, 0, 500, 8000),
+		maxWorkers: pick[int64](w, 1, 4, 64), maxHandlers: pick(w, 1, 2, 16),
+	}
+}
+
+// start returns a new endpoint. adjust may be nil.
+func (w *world) start(name string, adjust func(*settings)) *endpoint {
+	ep := &endpoint{w: w, name: name, settings: w.someSettings(), hasty: w.OneIn(12), downUntil: map[transport.Address]core.Time{}}
+	if adjust != nil {
+		adjust(&ep.settings)
+	}
+	if ep.hasty {
+		ep.cfg.ResumeWindow = 150 * time.Millisecond
+	}
+	pool, err := mempool.New(mempool.Config{Limit: ep.pool, NoHugePages: true})
 	w.require(err == nil, "no pool: %v", err)
-	ep := &endpoint{w: w, name: name, hasty: w.OneIn(12), downUntil: map[transport.Address]core.Time{}}
 	ep.Host = virtual.Host{Clock: w.Clock, Pool: pool, Connect: ep.connect}
 	ep.addrs = []transport.Address{
 		{Scheme: transport.TCP, Host: name, Port: 1}, {Scheme: transport.TCP, Host: name, Port: 2},
 		{Scheme: transport.RDMA, Host: name, Port: 1}, {Scheme: transport.SHM, Path: name},
 	}
-	ep.throttle.Budget.SetLimits(pick[int64](w, 1, 3, 16), pick[int64](w, 0, 500, 8000))
-	ep.throttle.Reserve.SetLimits(1, 0)
-	log := w.log.With(zap.String("endpoint", name))
-	ep.links = nexus.NewCache(core.LinkConfig{
-		Host: ep, Log: log, Incarnation: w.Random(), Machine: 1, Checksums: true, MaxBody: pick(w, 32, 256, 1024),
-		MaxChannels: pick(w, 3, 100, 100), MaxLinks: 1000, MaxHandshakes: pick(w, 2, 100, 100),
-		HandshakeTimeout: handshakeTimeout, PeerTimeout: peerTimeout, Linger: pick(w, time.Millisecond, 200*time.Millisecond),
-	})
-	window := pick[int64](w, 1, 600, 2000, 16000)
-	ep.cfg = core.SessionConfig{
-		Host: ep, Log: log, Links: ep.links, Pool: pool,
-		MaxMessage: pick[int64](w, usualSize, maxSize), Window: window, MaxWindow: window * pick[int64](w, 1, 4, 64),
-		WindowMemory: window * pick[int64](w, 200, 4000), MaxHeld: pick[int64](w, 1, 4000, 64000),
-		SendQueue: 4, SendQueueBytes: pick[int64](w, 1, 4000, 64000, 64000), ChunkSize: pick(w, 200, 1000, 8000),
-		MaxCalls: pick(w, 1, 4, 64, 64), MaxHandlers: pick(w, 1, 2, 16),
-		HandshakeTimeout: handshakeTimeout, GrantTimeout: peerTimeout + handshakeTimeout, CloseTimeout: 2 * patience,
-		ResumeWindow: w.storm + 2*aftermath, FailFastAfter: pick(w, 0, 0, 0, 30*time.Millisecond),
-		MinBackoff: 2 * time.Millisecond, MaxBackoff: maxBackoff,
-	}
-	if ep.hasty {
-		ep.cfg.ResumeWindow = 150 * time.Millisecond
-	}
-	ep.table = session.NewTable(ep.cfg)
-	ep.serve = ep.table.Acceptor(func(s core.Session) (core.Owner, error) {
-		if ep.dead {
-			return nil, core.ErrClosed
-		}
+	ep.throttle.SetLimits(ep.throttleMessages, ep.throttleBytes)
+	ep.workers = budget.New(ep.maxWorkers, 0)
+	ep.link.Host, ep.link.Log = ep, w.log.With(zap.String("endpoint", name))
+	ep.links = nexus.NewCache(ep.link)
+	ep.cfg.Host, ep.cfg.Log, ep.cfg.Links, ep.limits.MaxMessage = ep, ep.link.Log, ep.links, ep.cfg.MaxMessage
+	ep.engine, ep.table = engine.NewShared(ep, pool, ep.limits), session.NewTable(ep.cfg)
+	ep.serve = ep.table.Acceptor(func() (sessionapi.Admitter, *engine.Exchange) {
 		e := ep.newEnd()
-		e.s = s
-		return e, nil
+		e.x = ep.engine.New(e, e.opts)
+		return e, e.x
 	})
 	w.endpoints = append(w.endpoints, ep)
 	return ep
 }
+
+// Go lets f block.
+func (ep *endpoint) Go(f func()) { ep.w.Go(func() { ep.w.Spawn(f) }) }
 
 func (w *world) living() (all []*endpoint) {
 	for _, ep := range w.endpoints {
@@ -121,7 +152,7 @@ func (ep *endpoint) restart(crash bool) {
 			p.cut()
 		}
 	}
-	w.start(ep.name)
+	w.start(ep.name, nil)
 	for _, e := range w.ends {
 		if e.ep == ep {
 			e.abort(errKilled)

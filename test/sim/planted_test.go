@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -14,18 +15,26 @@ import (
 // Each bug replaces one piece of a copy of the source. BUG stands for "this one is switched on",
 // so that one build serves them all.
 var plantedBugs = []struct{ name, file, right, wrong string }{
-	{"dropped replay", "session/sender.go", "(*l.ring.At(seq)).transfer = transfer{}",
-		"m := *l.ring.At(seq); if m.transfer = (transfer{}); BUG && m.exposed && m.Type == wire.TypeSend { l.void(m) }"},
-	{"early ack", "session/acks.go", "l.toldComplete = l.complete\n",
-		"l.toldComplete = l.complete; if whole := l.complete; BUG { l.complete = l.queue.Last(); defer func() { l.complete = whole }() }\n"},
-	{"lost credit", "session/incoming.go", "in.lane.held -= in.cost",
-		"in.lane.held -= in.cost; if BUG && in.void { in.lane.used-- }"},
-	{"handled on arrival", "session/dispatch.go", "if s.oldest != nil {", "if s.oldest != nil && !BUG {"},
-	{"not sent after all", "session/output.go", "m.exposed = true", "m.exposed = !BUG"},
-	{"cancel not repeated", "session/sender.go", "s.repeatCancels()", "if !BUG { s.repeatCancels() }"},
+	{"dropped replay", "session/internal/lane/pair.go", "l.rewind(int64",
+		"if BUG && l.ring.Len() > 0 && l.ring.At(l.ring.First()).m.Type == wire.TypeSend { p.x.Out.Void(l.ring.At(l.ring.First()).m) }; l.rewind(int64"},
+	{"early ack", "session/internal/lane/acks.go", "\tif a.toldHandled, a.want =", "if BUG { in[Requests].toldComplete = in[Requests].pending.Last() }; if a.toldHandled, a.want ="},
+	{"lost credit", "session/internal/lane/receiver.go", "l.taken -= in.Cost", "l.taken -= in.Cost; if BUG && in.Void { l.used-- }"},
+	{"handled on arrival", "session/internal/lane/receiver.go", "if l.unfinished == nil {\n\t\treturn l.pending.Last()", "if BUG { return l.complete() }; if l.unfinished == nil { return l.pending.Last()"},
+	{"not sent after all", "session/internal/lane/output.go", "m.Exposed, l.risked = true, true", "m.Exposed, l.risked = !BUG, true"},
+	{"cancel not repeated", "session/internal/lane/pair.go", "p.cancel(seq, expired)", "if !BUG { p.cancel(seq, expired) }"},
 	{"chunk unchecked", "nexus/input.go", "in.verify && in.sum != chunk.After", "!BUG && in.verify && in.sum != chunk.After"},
 	{"landing leaked", "nexus/input.go", "{ n.in.dropLanding() }", "{ if !BUG { n.in.dropLanding() } }"},
-	{"send queue unbounded", "session/calls.go", "l.bytes < s.cfg.SendQueueBytes", "(BUG || l.bytes < s.cfg.SendQueueBytes)"},
+	{"send queue unbounded", "internal/engine/room.go", "|| used.bytes >= r.maxBytes", "|| !BUG && used.bytes >= r.maxBytes"},
+
+	// Each of these breaches one rule of flow control, and must be caught by that rule's trial.
+	{"one order", "internal/engine/room.go", "c.bytes == 0 && memory.HoldsArrivals()", "!BUG && c.bytes == 0 && memory.HoldsArrivals()"},
+	{"fair shares", "internal/budget/share.go", "if !b.contended.Load() {", "if BUG || !b.contended.Load() {"},
+	{"first come, first served", "internal/engine/room.go", "r.waiting[class][slot].First(); t != nil &&",
+		"func() (t *Ticket) { for t = range r.waiting[class][slot].All() { if !BUG { break } }; return t }(); t != nil &&"},
+	{"urgent messages", "internal/engine/queue.go", "(slotFree || m.Type == wire.TypeSend)", "(slotFree || !BUG && m.Type == wire.TypeSend)"},
+	{"replies count", "internal/engine/replies.go", "|| r.bytes >= r.limit(r.bytes))", "|| !BUG && r.bytes >= r.limit(r.bytes))"},
+	{"limits mean what they say", "internal/engine/inbox.go", "return !b.blocked && (waiting", "return !(BUG && x.Dispatch.running > 0) && !b.blocked && (waiting"},
+	{"credit runs ahead", "session/internal/lane/transfer.go", "t.mayBeEager && t.pending+size <= t.credit", "!BUG && t.mayBeEager && t.pending+size <= t.credit"},
 }
 
 const plantedSwitch = `
@@ -55,7 +64,7 @@ func buildWithBugs(t *testing.T) string {
 		wrong := strings.ReplaceAll(bug.wrong, "BUG", fmt.Sprintf("planted(%q)", bug.name))
 		sources[bug.file] = strings.Replace(sources[bug.file], bug.right, wrong, 1)
 		pkg := filepath.Dir(bug.file)
-		sources[pkg+"/planted.go"] = "package " + pkg + plantedSwitch
+		sources[pkg+"/planted.go"] = "package " + filepath.Base(pkg) + plantedSwitch
 	}
 	dir, copies := t.TempDir(), map[string]string{}
 	write := func(name string, data []byte) string {
@@ -82,21 +91,25 @@ func buildWithBugs(t *testing.T) string {
 
 func TestPlantedBugsAreCaught(t *testing.T) {
 	binary := buildWithBugs(t)
-	run := func(bug, seeds string) ([]byte, error) {
-		cmd := exec.CommandContext(t.Context(), binary, "-test.run=TestSeeds", "-sim.failures=1", "-sim.seeds="+seeds)
+	run := func(bug, trial, seeds string) ([]byte, error) {
+		cmd := exec.CommandContext(t.Context(), binary, "-test.run=TestSeeds", "-sim.failures=1", "-sim.seeds="+seeds, "-sim.trial="+trial)
 		cmd.Env = append(os.Environ(), "PLANTED_BUG="+bug)
 		return cmd.CombinedOutput()
 	}
 	finding := regexp.MustCompile(`seed (\d+), at .*`)
 	for _, bug := range plantedBugs {
-		output, _ := run(bug.name, "1-999")
+		var only string
+		if slices.ContainsFunc(trials, func(t trial) bool { return t.rule == bug.name }) {
+			only = bug.name
+		}
+		output, _ := run(bug.name, only, "1-999")
 		found := finding.FindSubmatch(output)
 		if found == nil {
 			t.Errorf("%s: not caught\n%s", bug.name, output)
 			continue
 		}
 		t.Logf("%s: %.140s", bug.name, found[0])
-		if output, err := run("", string(found[1])); err != nil {
+		if output, err := run("", only, string(found[1])); err != nil {
 			t.Errorf("%s: that seed fails without the bug too\n%s", bug.name, output)
 		}
 	}

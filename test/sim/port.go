@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math"
@@ -27,6 +28,7 @@ type port struct {
 
 	in       pipe // what the peer has written
 	buffer   []byte
+	turn     core.Turn
 	batch    *core.Batch // written in part
 	flushes  int         // promised and not yet made
 	writeDue bool
@@ -115,7 +117,9 @@ func (p *port) Flush() {
 	p.write()
 }
 
-func (p *port) Await(chan struct{}) { p.Flush() }
+func (p *port) Await(context.Context, chan struct{}) { p.Flush() }
+func (p *port) Activity() uint32                     { return p.turn.Activity() }
+func (p *port) Resume()                              { p.w.require(false, "a nexus has paused its link") }
 
 func (p *port) write() {
 	if p.closed {
@@ -231,9 +235,10 @@ func (p *port) read() {
 		p.peer.Notify()
 	}
 
-	turn := core.Turn{MayRun: !w.OneIn(6)}
+	turn := &p.turn
+	turn.Begin(!w.OneIn(6))
 	p.reading = true
-	p.link.Input(landed, data, &turn)
+	turn.Feed(p.link, landed, data)
 	p.reading = false
 	poison(data)
 	if p.closed {
@@ -249,13 +254,15 @@ func (p *port) read() {
 // work runs handlers in either of the driver's ways: on a worker, or here under a watchdog.
 func (w *world) work(work core.Worker, here bool) {
 	if !here {
-		w.Go(work.Job())
+		w.Go(func() { w.Spawn(work.Job()) })
 		return
 	}
-	watchdog := w.NewTimer(work.Job())
+	watchdog := w.NewTimer(func() { w.Spawn(work.Job()) })
 	watchdog.Reset(time.Millisecond)
-	work.Work(true)
-	watchdog.Stop()
+	w.Spawn(func() {
+		work.Work(true)
+		watchdog.Stop()
+	})
 }
 
 // requireNoOutput finds a lost wake-up, which the next keepalive would otherwise hide.

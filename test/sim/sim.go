@@ -1,9 +1,11 @@
-// Package sim runs the real session and nexus logic in a world that one seed decides.
+// Package sim runs the real engine, sessions and nexuses in a world that one seed decides.
 //
-// A run has three phases. In the storm, both ends of several sessions send while links are
+// A run has four phases. In the storm, both ends of several sessions send while links are
 // cut, corrupted and stalled, calls are cancelled and endpoints restart. Then the network
-// heals, and everything must drain. Last, every session closes and nothing may be left.
-// All along, a record of each message is held against what the library reports.
+// heals, and everything must drain. Then comes a trial of one rule of flow control, in which
+// whatever can end must, in a bounded time. Last, every session closes and nothing may be left.
+// All along, a record of each message is held against what the library reports. Half the
+// sessions use the engine as package xio does, and half as the messenger does.
 //
 //	go test ./test/sim -run TestSeeds -sim.seeds 1-100000
 //	go test ./test/sim -run TestSeeds -sim.seeds 42 -sim.log
@@ -13,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -55,13 +58,15 @@ type world struct {
 	traps     []trap
 	buffers   int // made by newBuffer, and not yet freed
 	depth     int // of pauses
+	tids      uint64
+	trial     string // under way
 }
 
 // A violation is a broken promise. It unwinds the run.
 type violation string
 
-// Run runs one seed, and traces it to log unless that is nil.
-func Run(seed uint64, log io.Writer) (result Result, err error) {
+// Run runs one seed, and traces it to log unless that is nil. Given a rule, it runs only the trial of that.
+func Run(seed uint64, rule string, log io.Writer) (result Result, err error) {
 	w := &world{Clock: virtual.NewClock(seed), Result: Result{Counts: map[string]int{}}}
 	if log != nil {
 		if w.log, err = trace.New(trace.NewLogger(log, trace.Level).WithOptions(zap.WithClock(logClock{w}))); err != nil {
@@ -78,15 +83,30 @@ func Run(seed uint64, log io.Writer) (result Result, err error) {
 		}
 		result = w.Result
 	}()
-	w.run()
+	w.run(rule)
 	return result, nil
 }
 
-func (w *world) run() {
+func (w *world) run(rule string) {
 	w.storm = pick(w, 50*time.Millisecond, 300*time.Millisecond, time.Second, 3*time.Second)
 	w.latency = pick(w, 20*time.Microsecond, 300*time.Microsecond, 2*time.Millisecond)
+	if rule == "" {
+		w.runStorm()
+		w.runTrial(pick(w, trials...))
+	} else {
+		i := slices.IndexFunc(trials, func(t trial) bool { return t.rule == rule })
+		w.require(i >= 0, "there is no trial of %q", rule)
+		w.healedAt = w.Now()
+		w.runTrial(trials[i])
+	}
+	w.await("draining after the trial", w.drained)
+	w.trial = ""
+	w.closeAll()
+}
+
+func (w *world) runStorm() {
 	for i := range pick(w, 2, 2, 3) {
-		w.start(string(rune('a' + i)))
+		w.start(string(rune('a'+i)), nil)
 	}
 	for range 1 + w.Rand.IntN(5) {
 		w.After(w.UpTo(w.storm/20), w.openSession)
@@ -103,7 +123,9 @@ func (w *world) run() {
 	}
 	w.burst()
 	w.await("draining again", w.drained)
+}
 
+func (w *world) closeAll() {
 	for _, e := range w.ends {
 		if e.dials || w.OneIn(3) {
 			w.After(w.UpTo(4*w.latency), e.close)
@@ -133,6 +155,9 @@ func (w *world) await(phase string, problem func() string) {
 
 func (w *world) require(ok bool, format string, args ...any) {
 	if !ok {
+		if w.trial != "" {
+			format = "in the trial of " + w.trial + ", " + format
+		}
 		panic(violation(fmt.Sprintf(format, args...)))
 	}
 }

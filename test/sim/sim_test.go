@@ -18,6 +18,7 @@ import (
 
 var (
 	seedsFlag    = flag.String("sim.seeds", "1-1000", "the seed, or the range FIRST-LAST, that TestSeeds runs")
+	trialFlag    = flag.String("sim.trial", "", "run only the trial of this rule")
 	logFlag      = flag.Bool("sim.log", false, "trace TestSeeds to standard output")
 	failuresFlag = flag.Int("sim.failures", 3, "stop after this many seeds have failed")
 )
@@ -55,7 +56,7 @@ func TestSeeds(t *testing.T) {
 	}
 	totals, failures := map[string]int{}, 0
 	for seed := first; seed <= last; seed++ {
-		result, err := Run(seed, log)
+		result, err := Run(seed, *trialFlag, log)
 		if err != nil {
 			t.Error(err)
 			if failures++; failures == *failuresFlag {
@@ -67,7 +68,7 @@ func TestSeeds(t *testing.T) {
 		}
 	}
 	seeds := int(last - first + 1)
-	if seeds < 1000 {
+	if seeds < 1000 || *trialFlag != "" {
 		return
 	}
 	for _, name := range slices.Sorted(maps.Keys(totals)) {
@@ -80,7 +81,10 @@ func TestSeeds(t *testing.T) {
 		"cut", "stall", "corruption", "corruption of placed data", "path down", "restart", "abort", "partial writes",
 		"cancellations", "handlers that wait for a cancel", "fast failures", "expiries", "restarts recognised", "orderly ends",
 		"moves", "resumes", "redirects", "flushes", "waits for room", "loans", "placed writes", "chosen landings",
-		"remote accesses", "one-sided accesses",
+		"remote accesses", "one-sided accesses", "nested calls", "answers by tid", "messages passed on to workers", "eager messages declined",
+	}
+	for _, trial := range trials {
+		wanted = append(wanted, "trials of "+trial.rule)
 	}
 	for frame := wire.TypeSend; frame <= wire.TypeBeat; frame++ {
 		wanted = append(wanted, "cut at "+frame.String())
@@ -99,8 +103,8 @@ func TestASeedReplaysExactly(t *testing.T) {
 		if seed == 0 {
 			log = io.Discard // tracing must change nothing, or a failure could not be looked into
 		}
-		first, _ := Run(seed, nil)
-		second, _ := Run(seed, log)
+		first, _ := Run(seed, "", nil)
+		second, _ := Run(seed, "", log)
 		if first.Digest != second.Digest || !maps.Equal(first.Counts, second.Counts) {
 			t.Errorf("seed %d ran as %v, and then as %v", seed, first, second)
 		}

@@ -101,7 +101,7 @@ func (w *world) strikeSession() {
 		e.abort(errAborted)
 	case w.OneIn(4):
 		e.rethrottled = true
-		e.s.SetThrottle(pick(w, nil, &e.ep.throttle))
+		e.x.In.SetThrottle(pick(w, nil, &e.ep.throttle))
 	default:
 		e.close()
 		if w.OneIn(2) {
@@ -117,6 +117,12 @@ func (w *world) setTrap() {
 // inspect sees each frame that is written to p, as soon as its prefix is.
 func (p *port) inspect(f wire.Frame) {
 	w := p.w
+	if f.Type() == wire.TypeGrant {
+		w.Counts["grants"]++
+		if f.Has(wire.FlagDeclined) {
+			w.Counts["eager messages declined"]++
+		}
+	}
 	if f.Type() == wire.TypeLinkClose && len(f) >= f.Size() {
 		var farewell wire.Farewell
 		w.require(f.Decode(&farewell) == nil && farewell.Code != wire.CodeProtocol, "%s blames an honest peer: %s", p.peer.ep.name, farewell.Reason)

@@ -1,16 +1,14 @@
 package msgr2
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/goxio/goxio/internal/backoff"
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/denc"
@@ -27,43 +25,24 @@ type offer struct {
 	restarted bool
 }
 
-func (w *Wire) listen(l net.Listener) {
-	closed := make(chan struct{})
-	context.AfterFunc(w.ctx, func() {
-		l.Close()
-		close(closed)
-	})
-	delay := backoff.Backoff{Min: 5 * time.Millisecond, Max: time.Second}
-	for failures := uint64(0); ; {
-		conn, err := l.Accept()
-		if err == nil {
-			delay.Reset()
-			w.goroutines.Go(func() { w.accept(conn) })
-			continue
-		}
-		// Running out of descriptors, for one, passes.
-		if failures++; trace.Worth(failures) && w.ctx.Err() == nil {
-			w.cfg.Log.Warn("msgr2 accept failed", zap.Error(err), zap.Uint64("count", failures))
-		}
-		select {
-		case <-closed:
-			return
-		case <-time.After(delay.Next(random())):
-		}
-	}
+// newcomer returns the link for a handle that a peer dialled.
+func (w *Wire) newcomer() core.Link {
+	sock := newSocket(w.ctx, false)
+	w.door.Enter(&sock.pass, sock)
+	go w.accept(sock)
+	return sock
 }
 
-func (w *Wire) accept(conn net.Conn) {
-	defer context.AfterFunc(w.ctx, func() { conn.Close() })()
-	sock := newSocket(conn, false, w.cfg.Log)
-	err := conn.SetDeadline(time.Now().Add(w.cfg.HandshakeTimeout))
+func (w *Wire) accept(sock *socket) {
+	defer sock.limit(w.cfg.HandshakeTimeout).Stop()
+	err := sock.begin(w.cfg.Log)
 	if err == nil {
 		err = w.handshake(sock)
 	}
 	if err == nil {
 		return
 	}
-	conn.Close()
+	sock.Fail(err)
 	serious := hopeless(err) || errors.Is(err, wire.ErrProtocol)
 	if !serious {
 		sock.log.Debug("msgr2 handshake ended", zap.Error(err))
@@ -78,7 +57,7 @@ var errTurnedAway = errors.New("the session prefers another socket")
 
 // handshake returns nil once a session has taken the socket over.
 func (w *Wire) handshake(sock *socket) error {
-	if err := sock.greet(w.host.Name().Type, addrOf(sock.conn.RemoteAddr(), 0), !w.cfg.Revision0); err != nil {
+	if err := sock.greet(w.host.Name().Type, addrOf(sock.info().Remote, 0), !w.cfg.Revision0); err != nil {
 		return err
 	}
 	policy := w.host.Policy(sock.peerType)
@@ -126,7 +105,7 @@ func (w *Wire) open(o *offer, policy wire.Policy) (verdict, error) {
 	}
 	if missing := id.supported.Missing(policy.Required | entity.FeatureMsgAddr2); missing != 0 {
 		err := sock.send(tagMissingFeatures, func(e *denc.Encoder) { e.U64(uint64(missing)) })
-		return verdict{}, chain(missingFeatures("the peer", missing), err)
+		return verdict{}, joinErrors(missingFeatures("the peer", missing), err)
 	}
 	// The peer insists on finding the address that it dialled.
 	if o.own = w.ownAddrs(id.target.AddrPort().Addr()); !o.own.Contains(id.target) {
@@ -161,8 +140,8 @@ var errSessionUnfit = errors.New("the session cannot be this peer's")
 // consider judges an offer. If it takes it, it interrupts what the session is doing.
 func (s *session) consider(o *offer) (verdict, error) {
 	own := s.wire.ownAddrs(o.socket.observed)
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.x.Lock()
+	defer s.x.Unlock()
 	// Addresses are only claims: another entity must not inherit the session's messages.
 	known, _ := s.peer.Identity.(*cephx.Identity)
 	sameEntity := known == nil || o.socket.identity != nil && o.socket.identity.Name == known.Name
@@ -207,15 +186,16 @@ func sortsFirst(a, b entity.AddrVec) bool {
 
 // answer completes the handshake of an offer that was taken.
 func (s *session) answer(o *offer) error {
+	o.socket.pass.Establish()
 	if o.reconnect != nil {
-		s.mu.Lock()
+		s.x.Lock()
 		s.connectSeq, s.peerGlobalSeq, s.offer = o.reconnect.connectSeq, o.reconnect.globalSeq, nil
 		s.resumeAfter(o.reconnect.received)
 		if id := o.socket.identity; id != nil {
 			s.peer.Identity = id // Its capabilities may have changed.
 		}
 		received := s.received
-		s.mu.Unlock()
+		s.x.Unlock()
 		return o.socket.send(tagReconnectOK, func(e *denc.Encoder) { e.U64(received) })
 	}
 	if o.restarted {
@@ -225,10 +205,10 @@ func (s *session) answer(o *offer) error {
 	if !s.policy.Lossy {
 		reply.cookie = random()
 	}
-	s.mu.Lock()
+	s.x.Lock()
 	s.numbers = numbers{clientCookie: o.ident.cookie, serverCookie: reply.cookie, peerGlobalSeq: o.ident.globalSeq}
 	s.offer = nil
 	s.begin(o.ident.peer(o.socket, s.policy), o.own)
-	s.mu.Unlock()
+	s.x.Unlock()
 	return reply.send(o.socket)
 }

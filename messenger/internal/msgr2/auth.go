@@ -260,7 +260,7 @@ func (s *socket) verify(given credentials) error {
 		if err := s.expect(tagAuthRequest, func(d *denc.Decoder) {
 			method, offered, payload = d.U32(), denc.DecodeList(d, (*denc.Decoder).U32), d.Bytes()
 		}); err != nil {
-			return chain(refused, err)
+			return joinErrors(refused, err)
 		}
 		answer := refusal{method, errnoUnsupported, c.methods, c.modes(method)}
 		if len(answer.modes) == 0 { // The method is not among the choices, and the peer should learn why.
@@ -280,7 +280,7 @@ func (s *socket) verify(given credentials) error {
 			answer.errno = errnoDenied
 		}
 		if err := s.send(tagAuthBadMethod, answer.encode); err != nil {
-			return chain(refused, err)
+			return joinErrors(refused, err)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/messenger/cephconf"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
@@ -35,19 +36,19 @@ func TestEveryFormatWithARealMonitor(t *testing.T) {
 			n := newNode(t, wire.Policy{Lossy: true, Secure: f.secure, Features: entity.FeaturesCeph}, Config{Auth: keys, Revision0: !f.rev1})
 			n.dials = entity.TypeMon
 			var reply []byte
-			n.deliver = func(_ wire.Session, _ wire.Header, in wire.Inbound) {
-				n.locked(func() { reply = bytes.Clone(payloadOf(in).Front) })
+			n.deliver = func(_ *conn, in *engine.Incoming) {
+				n.locked(func() { reply = bytes.Clone(messageOf(in).front) })
 			}
 			s := n.dial(must(conf.Monitors())[0])
 			const typePing = 2
-			ping := wire.Message{Header: wire.Header{Type: typePing, Version: 1, Priority: 127}, Payload: wire.Payload{Middle: []byte("padding")}}
-			if err := chain(s.Ping(ctx), send(ctx, s, ping)); err != nil {
+			ping := message{Header: wire.Header{Type: typePing, Version: 1, Priority: 127}, middle: []byte("padding")}
+			if err := joinErrors(s.Ping(ctx), send(ctx, s, ping)); err != nil {
 				t.Fatal(err)
 			}
 			n.waitFor("reply", func() bool { return bytes.Contains(reply, []byte(lab.FSID)) })
-			s.(*session).mu.Lock()
-			defer s.(*session).mu.Unlock()
-			if l := s.(*session).link; (format{l.rev1, l.secure}) != f {
+			s.x.Lock()
+			defer s.x.Unlock()
+			if l := s.Session.(*session).link; (format{l.rev1, l.secure}) != f {
 				t.Errorf("the link has rev1=%t, secure=%t", l.rev1, l.secure)
 			}
 		})

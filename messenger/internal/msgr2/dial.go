@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
@@ -17,26 +16,26 @@ var (
 	errToldToWait = errors.New("the peer is dialling us, and its dial wins")
 )
 
-// dialable returns the peer's addresses that can be dialled. The caller holds mu.
+// dialable returns the peer's addresses that can be dialled. The caller holds the lock.
 func (s *session) dialable() entity.AddrVec {
 	return slices.DeleteFunc(s.peer.Addrs.Only(entity.KindV2), func(a entity.Addr) bool { return a.AddrPort().Port() == 0 })
 }
 
 // dial tries the peer's addresses in turn, and opens or resumes the session on the first that answers.
 func (s *session) dial(ctx context.Context) (*socket, error) {
-	s.mu.Lock()
+	s.x.Lock()
 	targets := s.dialable()
 	if s.serverCookie != 0 {
 		s.connectSeq++
 	}
-	s.mu.Unlock()
+	s.x.Unlock()
 	var failures error
 	for _, target := range targets {
 		sock, err := s.dialOne(ctx, target)
 		if err == nil {
 			return sock, nil
 		}
-		if failures = chain(failures, fmt.Errorf("dial %v: %w", target, err)); errors.Is(err, errToldToWait) {
+		if failures = joinErrors(failures, fmt.Errorf("dial %v: %w", target, err)); errors.Is(err, errToldToWait) {
 			break
 		}
 	}
@@ -44,25 +43,20 @@ func (s *session) dial(ctx context.Context) (*socket, error) {
 }
 
 func (s *session) dialOne(ctx context.Context, target entity.Addr) (*socket, error) {
-	cfg := &s.wire.cfg
+	sock := newSocket(s.wire.ctx, true)
+	defer context.AfterFunc(ctx, func() { sock.Fail(context.Cause(ctx)) })()
 	// The peer's own limit starts later than ours, and should be the one that ends a slow handshake.
-	deadline := time.Now().Add(2 * cfg.HandshakeTimeout)
-	dialCtx, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	conn, err := cfg.Dial(dialCtx, "tcp", hostPort(target))
-	if err != nil {
-		return nil, err
-	}
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if isWildcard(target) {
-		target = addrOf(conn.RemoteAddr(), target.Nonce())
-	}
-	sock := newSocket(conn, true, s.log)
-	if err = conn.SetDeadline(deadline); err == nil {
+	defer sock.limit(2 * s.wire.cfg.HandshakeTimeout).Stop()
+	defer s.wire.driver.Dial(transportAddr(target), s.log, sock)()
+	err := sock.begin(s.log)
+	if err == nil {
+		if isWildcard(target) {
+			target = addrOf(sock.info().Remote, target.Nonce())
+		}
 		err = s.handshake(sock, target)
 	}
 	if err != nil {
-		conn.Close()
+		sock.Fail(err)
 		return nil, err
 	}
 	return sock, nil
@@ -90,8 +84,8 @@ func (s *session) handshake(sock *socket, target entity.Addr) error {
 // unlessReplaced changes the session's numbers, unless a socket from the peer
 // was taken meanwhile: that verdict rests on the numbers as they were.
 func (s *session) unlessReplaced(change func()) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.x.Lock()
+	defer s.x.Unlock()
 	if s.offer != nil {
 		return errReplaced
 	}
@@ -137,7 +131,7 @@ func (s *session) sendReconnect(sock *socket) (resumed bool, err error) {
 func (s *session) reopen(full bool) error {
 	err := s.unlessReplaced(func() {
 		// A peer that has taken part in the session has forgotten it, whichever kind it sends.
-		full = full || s.acked > 0 || s.received > 0
+		full = full || s.retained.First() > 1 || s.received > 0
 		s.serverCookie, s.connectSeq = 0, 0
 		if full {
 			s.numbers = numbers{}

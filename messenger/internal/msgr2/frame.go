@@ -4,7 +4,9 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/crc"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
@@ -102,7 +104,18 @@ type codec interface {
 	// left it. It sets f's segments to parts of raw, decrypted in place.
 	openBody(f *frame, raw []byte) error
 	// appendFrame adds a frame to b.
-	appendFrame(b *batch, t tag, p parts)
+	appendFrame(b *core.Batch, t tag, p parts) error
+}
+
+// From copyLimit on, referring to a buffer's bytes costs less than copying them into a batch.
+const copyLimit = 16 << 10
+
+func appendPart(b *core.Batch, part mempool.Segment) {
+	if len(part.Bytes) < copyLimit || part.Buffer == nil {
+		b.Frames = append(b.Frames, part.Bytes...)
+	} else {
+		b.Refer(part, false, transport.Target{})
+	}
 }
 
 // parts are the segments of a frame to send. All from index segData on make up the data.

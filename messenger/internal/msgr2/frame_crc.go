@@ -3,6 +3,7 @@ package msgr2
 import (
 	"fmt"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/crc"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
@@ -76,31 +77,32 @@ func checksumError(t tag, segment int, sent uint32) error {
 	return fmt.Errorf("%w in segment %d of %v", wire.ErrChecksum, segment, t)
 }
 
-func (c crcCodec) appendFrame(b *batch, t tag, p parts) {
+func (c crcCodec) appendFrame(b *core.Batch, t tag, p parts) error {
 	pre := p.preamble(t)
-	b.buf = pre.append(b.buf)
+	b.Frames = pre.append(b.Frames)
 	var sent [maxSegments]uint32
 	for i := range pre.count {
 		var sum uint32
 		for _, part := range p.segment(i) {
 			if len(part.Bytes) > 0 {
 				sum = crc.Update(sum, part.Bytes)
-				b.add(part.Bytes)
+				appendPart(b, part)
 			}
 		}
 		if sent[i] = ^sum; i < c.firstInEpilogue() && pre.length[i] > 0 {
-			b.buf = le.AppendUint32(b.buf, sent[i])
+			b.Frames = le.AppendUint32(b.Frames, sent[i])
 		}
 	}
 	if c.epilogueSize(&pre) == 0 {
-		return
+		return nil
 	}
 	var status byte
 	if c.rev1 {
 		status = lateComplete
 	}
-	b.buf = append(b.buf, status)
+	b.Frames = append(b.Frames, status)
 	for _, sum := range sent[c.firstInEpilogue():] {
-		b.buf = le.AppendUint32(b.buf, sum)
+		b.Frames = le.AppendUint32(b.Frames, sum)
 	}
+	return nil
 }

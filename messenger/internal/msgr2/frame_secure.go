@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -64,15 +65,16 @@ func (g *gcm) advance() {
 	g.exhausted = g.exhausted || g.nonce == g.first
 }
 
-// seal encrypts the batch's buffer from start on.
-func (g *gcm) seal(b *batch, start int) {
+// seal encrypts the batch's frames from start on. If it cannot, it takes them out.
+func (g *gcm) seal(b *core.Batch, start int) error {
 	if g.exhausted {
-		b.err = errNoncesExhausted
-		return
+		b.Frames = b.Frames[:start]
+		return errNoncesExhausted
 	}
-	b.buf = slices.Grow(b.buf, gcmTagSize)
-	b.buf = g.aead.Seal(b.buf[:start], g.nonce[:], b.buf[start:], nil)
+	b.Frames = slices.Grow(b.Frames, gcmTagSize)
+	b.Frames = g.aead.Seal(b.Frames[:start], g.nonce[:], b.Frames[start:], nil)
 	g.advance()
+	return nil
 }
 
 func (g *gcm) open(sealed []byte) error {
@@ -149,22 +151,23 @@ func (c *secureRev1) openBody(f *frame, raw []byte) error {
 	return f.readLateStatus(raw[f.size-gcmTagSize-epilogueSize], true)
 }
 
-func (c *secureRev1) appendFrame(b *batch, t tag, p parts) {
-	pre, start := p.preamble(t), len(b.buf)
+func (c *secureRev1) appendFrame(b *core.Batch, t tag, p parts) error {
+	pre, start := p.preamble(t), len(b.Frames)
 	inline := min(pre.length[0], inlineSize)
-	b.buf = append(pre.append(b.buf), p[0].Bytes[:inline]...)
-	b.buf = append(b.buf, make([]byte, inlineSize-inline)...)
-	c.seal(b, start)
+	b.Frames = append(pre.append(b.Frames), p[0].Bytes[:inline]...)
+	b.Frames = append(b.Frames, make([]byte, inlineSize-inline)...)
+	err := c.seal(b, start)
 	if rest := p[0].Bytes[inline:]; len(rest) > 0 {
-		start = len(b.buf)
-		b.buf = append(append(b.buf, rest...), make([]byte, padded(len(rest))-len(rest))...)
-		c.seal(b, start)
+		start = len(b.Frames)
+		b.Frames = append(append(b.Frames, rest...), make([]byte, padded(len(rest))-len(rest))...)
+		err = c.seal(b, start)
 	}
 	if pre.count > 1 {
-		start = len(b.buf)
-		b.buf = appendPadded(b.buf, &pre, p, 1, lateComplete)
-		c.seal(b, start)
+		start = len(b.Frames)
+		b.Frames = appendPadded(b.Frames, &pre, p, 1, lateComplete)
+		err = c.seal(b, start)
 	}
+	return err
 }
 
 // secureRev0 seals a whole frame at once.
@@ -202,8 +205,8 @@ func (c *secureRev0) openBody(f *frame, raw []byte) error {
 	return f.readLateStatus(raw[f.size-gcmTagSize-epilogueSize], false)
 }
 
-func (c *secureRev0) appendFrame(b *batch, t tag, p parts) {
-	pre, start := p.preamble(t), len(b.buf)
-	b.buf = appendPadded(pre.append(b.buf), &pre, p, 0, 0)
-	c.seal(b, start)
+func (c *secureRev0) appendFrame(b *core.Batch, t tag, p parts) error {
+	pre, start := p.preamble(t), len(b.Frames)
+	b.Frames = appendPadded(pre.append(b.Frames), &pre, p, 0, 0)
+	return c.seal(b, start)
 }

@@ -2,6 +2,7 @@ package msgr2
 
 import (
 	"bytes"
+	"context"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -10,10 +11,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"pgregory.net/rapid"
 
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -36,27 +38,43 @@ func encodeFrame(c codec, t tag, segments ...[]byte) []byte {
 	for _, s := range segments {
 		p = append(p, parts{{Bytes: s}}...)
 	}
-	var b batch
-	c.appendFrame(&b, t, p)
-	b.listVectors()
-	return slices.Concat(b.vectors...)
+	var b core.Batch
+	if err := c.appendFrame(&b, t, p); err != nil {
+		panic(err)
+	}
+	var raw []byte
+	for _, piece := range b.Pending() {
+		raw = append(raw, piece.Bytes...)
+	}
+	return raw
 }
 
 func readFrame(s *socket) error {
 	if err := s.readHead(); err != nil {
 		return err
 	}
-	if s.frame.size > 1<<20 {
-		return wire.ErrTooLarge
-	}
-	raw, err := s.in.take(s.frame.size)
+	raw, err := s.take(s.frame.size)
 	if err != nil {
 		return err
 	}
 	return s.rx.openBody(&s.frame, raw)
 }
 
-func socketReading(f format, r io.Reader) *socket { return &socket{rx: f.codec(), in: reader{src: r}} }
+// socketReading returns one whose peer has sent raw, and closed.
+func socketReading(f format, raw []byte) *socket {
+	s := newSocket(context.Background(), true)
+	s.rx, s.input = f.codec(), raw
+	s.Start(idlePort{})
+	s.Fail(io.EOF)
+	return s
+}
+
+type idlePort struct{ core.Port }
+
+func (idlePort) Info() transport.Info { return transport.Info{} }
+func (idlePort) Resume()              {}
+func (idlePort) Flush()               {}
+func (idlePort) Close()               {}
 
 func TestKnownFrameBytes(t *testing.T) {
 	hello := hex.EncodeToString(encodeFrame(crcCodec{true}, tagHello, make([]byte, 36))[:preambleSize])
@@ -83,7 +101,7 @@ func TestFramesRoundTrip(t *testing.T) {
 			stream.Write(encodeFrame(tx, tagMessage, s[:]...))
 			want = append(want, [...][]byte{s[0], s[1], s[2], slices.Concat(s[3], s[4])})
 		}
-		s := socketReading(f, iotest.HalfReader(&stream))
+		s := socketReading(f, stream.Bytes())
 		for _, segments := range want {
 			if err := readFrame(s); err != nil || !slices.EqualFunc(s.frame.segment[:], segments[:], bytes.Equal) {
 				t.Fatalf("lengths %v: %v", s.frame.length, err)
@@ -102,7 +120,7 @@ func TestNoFlippedBitChangesAMessage(t *testing.T) {
 		for bit := range 8 * len(good) {
 			raw := slices.Clone(good)
 			raw[bit/8] ^= 1 << (bit % 8)
-			s := socketReading(f, bytes.NewReader(raw))
+			s := socketReading(f, raw)
 			// Crc mode leaves some bits unchecked, and revision 0 does not protect its abort flag.
 			if err := readFrame(s); err == nil && (f.secure || f.rev1 && s.frame.aborted || !slices.EqualFunc(s.frame.segment[:], want, bytes.Equal)) {
 				t.Fatalf("%v: bit %d went unnoticed", f, bit)
@@ -116,12 +134,11 @@ func TestNoFlippedBitChangesAMessage(t *testing.T) {
 func TestNoncesAreNeverReused(t *testing.T) {
 	c := format{secure: true}.codec().(*secureRev0)
 	le.PutUint32(c.nonce[:], le.Uint32(c.first[:])-1)
-	var b batch
-	if c.appendFrame(&b, tagAck, parts{{}}); b.err != nil {
-		t.Fatal(b.err)
+	var b core.Batch
+	if err := c.appendFrame(&b, tagAck, parts{{}}); err != nil {
+		t.Fatal(err)
 	}
-	c.appendFrame(&b, tagAck, parts{{}})
-	if _, err := b.write(true); !errors.Is(err, errNoncesExhausted) {
+	if err := c.appendFrame(&b, tagAck, parts{{}}); !errors.Is(err, errNoncesExhausted) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -137,7 +154,7 @@ func FuzzFrames(f *testing.F) {
 		if !format.secure && len(raw) >= preambleSize {
 			le.PutUint32(raw[28:], preambleCRC(raw))
 		}
-		s := socketReading(format, bytes.NewReader(raw))
+		s := socketReading(format, raw)
 		for readFrame(s) == nil {
 			for i, segment := range s.frame.segment {
 				if len(segment) != s.frame.length[i] {

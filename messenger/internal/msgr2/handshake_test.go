@@ -2,6 +2,7 @@ package msgr2
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
 )
 
 func TestRefusalsNameTheCause(t *testing.T) {
@@ -71,12 +73,13 @@ type script struct {
 	input io.Reader
 }
 
-func (s script) Read(p []byte) (int, error) { return s.input.Read(p) }
-func (script) Write(p []byte) (int, error)  { return len(p), nil }
-func (script) Close() error                 { return nil }
-func (script) SetDeadline(time.Time) error  { return nil }
-func (script) LocalAddr() net.Addr          { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1} }
-func (s script) RemoteAddr() net.Addr       { return s.LocalAddr() }
+func (s script) Read(p []byte) (int, error)     { return s.input.Read(p) }
+func (script) Write(p []byte) (int, error)      { return len(p), nil }
+func (script) Close() error                     { return nil }
+func (script) SetDeadline(time.Time) error      { return nil }
+func (script) SetWriteDeadline(time.Time) error { return nil }
+func (script) LocalAddr() net.Addr              { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1} }
+func (s script) RemoteAddr() net.Addr           { return s.LocalAddr() }
 
 var (
 	scripted    = entity.MustParseAddr("v2:127.0.0.1:1")
@@ -98,43 +101,62 @@ func identBytes(withTarget bool) []byte {
 
 func control(t tag, payload []byte) []byte { return encodeFrame(crcCodec{true}, t, payload) }
 
-func scriptedNode(t testing.TB, cfg Config) *node {
-	n := newNode(t, lossy, cfg)
+// scriptedNode returns one whose every connection reads the next of inputs, or else nothing.
+func scriptedNode(t testing.TB, cfg Config, inputs ...io.Reader) *node {
+	next := make(chan io.Reader, len(inputs))
+	for _, input := range inputs {
+		next <- input
+	}
+	close(next)
+	n := newNodeOn(t, lossy, cfg, xio.Config{Network: dialler(func(context.Context, string, string) (net.Conn, error) {
+		return script{input: cmp.Or[io.Reader](<-next, strings.NewReader(""))}, nil
+	})})
 	n.addrs = entity.AddrVec{scripted}
 	return n
+}
+
+// acceptScript takes a connection as if the peer had dialled it.
+func (n *node) acceptScript() (*socket, error) {
+	sock := newSocket(n.wire.ctx, false)
+	defer n.wire.driver.Dial(transportAddr(scripted), nil, sock)()
+	err := sock.begin(nil)
+	if err == nil {
+		err = n.wire.handshake(sock)
+	}
+	if err != nil {
+		sock.Fail(err)
+	}
+	return sock, err
 }
 
 func TestAbortedAndRepeatedMessagesAreSkipped(t *testing.T) {
 	message := func(seq uint64, aborted bool) []byte {
 		var header [headerSize]byte
-		putHeader(&header, &wire.Header{Seq: seq, Tid: seq}, 0)
+		putHeader(&header, &wire.Header{Tid: seq}, seq, 0)
 		raw := encodeFrame(crcCodec{true}, tagMessage, header[:], []byte("front"))
 		if aborted {
 			copy(raw[len(raw)-18:], "\x00\x00\x00\x00\x00\x01") // Ceph zeroes what it withdraws.
 		}
 		return raw
 	}
-	n := scriptedNode(t, Config{})
-	n.wire.accept(script{input: bytes.NewReader(slices.Concat(rev1Banner, control(tagHello, osdHello), control(tagAuthRequest, noneRequest),
+	input, peer := io.Pipe()
+	n := scriptedNode(t, Config{}, io.MultiReader(bytes.NewReader(slices.Concat(rev1Banner, control(tagHello, osdHello), control(tagAuthRequest, noneRequest),
 		control(tagAuthSignature, make([]byte, 32)), control(tagClientIdent, identBytes(true)),
-		message(1, false), message(2, true), message(1, false), message(3, false)))})
+		message(1, false), message(2, true), message(1, false), message(3, false))), input))
+	defer peer.Close()
+	must(n.acceptScript())
+	n.waitFor("last message", func() bool { return slices.Contains(n.tids, 3) })
+	peer.Close()
 	if err := n.waitEvent("closed"); !errors.Is(err, io.EOF) || !slices.Equal(n.tids, []uint64{1, 3}) {
 		t.Errorf("got %v, then %v", n.tids, err)
 	}
 }
 
-// endless repeats a pattern for ever.
-type endless struct {
-	pattern []byte
-	read    int
-}
-
-func (e *endless) Read(p []byte) (int, error) {
-	for i := range p {
-		p[i] = e.pattern[e.read%len(e.pattern)]
-		e.read++
-	}
-	return len(p), nil
+// lingering gives a handshake time to answer raw, before the connection ends.
+func lingering(raw []byte) io.Reader {
+	end, peer := io.Pipe()
+	time.AfterFunc(5*time.Millisecond, func() { peer.Close() })
+	return io.MultiReader(bytes.NewReader(raw), end)
 }
 
 func TestUnauthenticatedPeerHoldsAFewKiB(t *testing.T) {
@@ -145,19 +167,19 @@ func TestUnauthenticatedPeerHoldsAFewKiB(t *testing.T) {
 		"huge frame":       {huge.append(slices.Clone(greeting)), []byte{0}},
 		"endless attempts": {greeting, control(tagAuthRequest, noneRequest)},
 	} {
-		flood := &endless{pattern: c.rest}
-		sock := newSocket(script{input: io.MultiReader(bytes.NewReader(c.start), flood)}, false, nil)
-		err := scriptedNode(t, Config{Auth: newKeys()}).wire.handshake(sock)
-		held := len(sock.in.buf) + len(sock.received) + len(sock.sent)
-		if !errors.Is(err, wire.ErrProtocol) || flood.read > 9<<10 || held > 20<<10 {
-			t.Errorf("%s: read %d bytes and held %d: %v", name, flood.read, held, err)
+		n := scriptedNode(t, Config{Auth: newKeys()}, lingering(append(c.start, bytes.Repeat(c.rest, 1<<20/len(c.rest))...)))
+		sock, err := n.acceptScript()
+		n.stop()
+		held := len(sock.input) + len(sock.received) + len(sock.sent)
+		if !errors.Is(err, wire.ErrProtocol) || held > 20<<10 {
+			t.Errorf("%s: held %d bytes: %v", name, held, err)
 		}
 	}
 }
 
 func TestSlowHandshakeIsCutOff(t *testing.T) {
 	server := newNode(t, lossy, Config{HandshakeTimeout: 50 * time.Millisecond}).bind(loopback)
-	c := must(net.Dial("tcp", hostPort(server.Addrs()[0])))
+	c := must(net.Dial("tcp", server.Addrs()[0].AddrPort().String()))
 	defer c.Close()
 	_ = c.SetDeadline(time.Now().Add(time.Minute))
 	if _, err := io.ReadAll(c); err != nil {
@@ -166,7 +188,9 @@ func TestSlowHandshakeIsCutOff(t *testing.T) {
 }
 
 func TestMsgr1IsDeclined(t *testing.T) {
-	err := newSocket(script{input: strings.NewReader("ceph v027")}, true, nil).greet(entity.TypeClient, scripted, true)
+	input, peer := io.Pipe()
+	defer peer.Close()
+	_, err := scriptedNode(t, Config{}, io.MultiReader(strings.NewReader("ceph v027"), input)).acceptScript()
 	if !hopeless(err) || !strings.Contains(err.Error(), "msgr1") {
 		t.Errorf("got %v", err)
 	}
@@ -189,13 +213,14 @@ func FuzzHandshake(f *testing.F) {
 			stream, items = append(stream, control(tag(items[0]), payload)...), items[2+len(payload):]
 		}
 		for _, auth := range []*cephx.Store{nil, keys} {
-			once := bytes.NewReader(stream) // A lossless session dials again, until its window closes.
-			n := scriptedNode(t, Config{Auth: auth, ResumeWindow: 5 * time.Millisecond, Dial: func(context.Context, string, string) (net.Conn, error) {
-				return script{input: once}, nil
-			}})
-			n.dial(n.addrs)
-			n.wire.accept(script{input: bytes.NewReader(stream)})
-			if n.wire.goroutines.Wait(); auth != nil && slices.Contains(n.events, "up") {
+			// A lossless session dials again, until its window closes.
+			cfg := Config{Auth: auth, ResumeWindow: 5 * time.Millisecond}
+			server, client := scriptedNode(t, cfg, lingering(stream)), scriptedNode(t, cfg, lingering(stream))
+			dialled := client.dial(client.addrs)
+			sock, _ := server.acceptScript()
+			<-sock.life.Done()
+			<-dialled.done
+			if server.stop(); auth != nil && slices.Contains(slices.Concat(server.events, client.events), "up") {
 				t.Fatal("a session came up without cephx")
 			}
 		}

@@ -11,11 +11,15 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/admission"
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -40,27 +44,34 @@ func newKeys() *cephx.Store {
 
 // A node is the least host that a wire can have. It has one peer at a time.
 type node struct {
-	t       testing.TB
-	wire    *Wire
-	pool    *mempool.Pool
-	policy  wire.Policy
-	dials   entity.Type
-	deliver func(s wire.Session, h wire.Header, in wire.Inbound)
+	t        testing.TB
+	wire     *Wire
+	endpoint *xio.Endpoint
+	throttle admission.Throttle
+	policy   wire.Policy
+	dials    entity.Type
+	deliver  func(*conn, *engine.Incoming)
 
-	mu      sync.Mutex
-	addrs   entity.AddrVec
-	session wire.Session
-	all     []wire.Session
-	peer    wire.Peer
-	tids    []uint64
-	events  []string
-	causes  []error
+	mu     sync.Mutex
+	addrs  entity.AddrVec
+	conn   *conn
+	all    []*conn
+	peer   wire.Peer
+	tids   []uint64
+	keep   chan engine.Ref // takes the next message
+	events []string
+	causes []error
 }
 
 func newNode(t testing.TB, policy wire.Policy, cfg Config) *node {
-	policy.Features, policy.Throttle = policy.Features|entity.FeatureMsgAddr2, budget.New(0, 0)
-	n := &node{t: t, dials: entity.TypeOSD, policy: policy, pool: must(mempool.New(mempool.Config{NoHugePages: true}))}
-	cfg.Pool, cfg.MinBackoff, cfg.MaxBackoff = n.pool, time.Millisecond, 50*time.Millisecond
+	return newNodeOn(t, policy, cfg, xio.Config{})
+}
+
+func newNodeOn(t testing.TB, policy wire.Policy, cfg Config, limits xio.Config) *node {
+	policy.Features |= entity.FeatureMsgAddr2
+	limits.Pool, limits.MinBackoff, limits.MaxBackoff = must(mempool.New(mempool.Config{NoHugePages: true})), time.Millisecond, 50*time.Millisecond
+	n := &node{t: t, dials: entity.TypeOSD, policy: policy, endpoint: must(xio.New(limits))}
+	cfg.Endpoint = n.endpoint
 	cfg.AllowUnauthenticated = cfg.AllowUnauthenticated || cfg.Auth == nil
 	if cfg.HandshakeTimeout == 0 {
 		cfg.HandshakeTimeout = time.Minute
@@ -81,14 +92,17 @@ func (n *node) stop() {
 	n.mu.Lock()
 	all := n.all
 	n.mu.Unlock()
-	for _, s := range all {
-		s.Abort(wire.ErrClosed)
+	for _, c := range all {
+		c.Abort(wire.ErrClosed)
+		c.x.In.Discard(wire.ErrClosed, true)
+		<-c.done
 	}
 	n.wire.Close()
-	if held, charged := n.pool.Stats().Buffers, n.policy.Throttle.Usage().Count; held != 0 || charged != 0 {
+	n.endpoint.Close()
+	if held, charged := n.endpoint.Pool().Stats().Buffers, n.throttle.Usage().Count; held != 0 || charged != 0 {
 		n.t.Errorf("%d buffers and %d places in the throttle are still held", held, charged)
 	}
-	n.pool.Close()
+	n.endpoint.Pool().Close()
 }
 
 func (n *node) locked(f func()) {
@@ -124,21 +138,24 @@ func (n *node) waitEvent(kind string) (cause error) {
 	return cause
 }
 
-func (n *node) dial(addrs entity.AddrVec) wire.Session {
+func (n *node) dial(addrs entity.AddrVec) *conn {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.session == nil {
+	if n.conn == nil {
 		n.enter(func(c wire.Conn) wire.Session {
 			return n.wire.Dial(wire.Peer{Name: entity.Name{Type: n.dials}, Addrs: addrs}, n.policy, c)
 		})
 	}
-	return n.session
+	return n.conn
 }
 
 func (n *node) enter(create func(wire.Conn) wire.Session) {
-	c := &conn{node: n}
-	c.session = create(c)
-	n.session, n.all = c.session, append(n.all, c.session)
+	c := &conn{node: n, done: make(chan struct{})}
+	c.x = core.Unseal(n.endpoint).Engine.New(c, engine.Options{
+		Inline: true, Handlers: 1, Throttle: &n.throttle, SendQueue: 16, SendQueueBytes: 8 << 20, Envelope: envelope{c: c},
+	})
+	c.Session = create(side{c})
+	n.conn, n.all = c, append(n.all, c)
 }
 
 func (n *node) Name() entity.Name              { return entity.OSD(0) }
@@ -150,7 +167,11 @@ func (n *node) Addrs() (v entity.AddrVec) {
 }
 
 func (n *node) Find(entity.Type, entity.AddrVec) (s wire.Session) {
-	n.locked(func() { s = n.session })
+	n.locked(func() {
+		if n.conn != nil {
+			s = n.conn.Session
+		}
+	})
 	return s
 }
 
@@ -160,67 +181,139 @@ func (n *node) Admit(peer wire.Peer, create func(wire.Conn) wire.Session) (wire.
 	if n.wire.ctx.Err() != nil {
 		return nil, false, wire.ErrClosed
 	}
-	if n.session != nil && !peer.Lossy {
-		return n.session, false, nil
+	if n.conn != nil && !peer.Lossy {
+		return n.conn.Session, false, nil
 	}
 	n.enter(create)
-	return n.session, true, nil
+	return n.conn.Session, true, nil
 }
 
+// A conn owns the exchange of one session.
 type conn struct {
-	*node
-	session wire.Session
+	node *node
+	wire.Session
+	x    *engine.Exchange
+	done chan struct{}
 }
 
-func (c *conn) note(event string, cause error) {
-	c.locked(func() {
-		c.events, c.causes = append(c.events, event), append(c.causes, cause)
-		if event == "closed" && c.node.session == c.session {
-			c.node.session = nil
+func (c *conn) Inline(in *engine.Incoming) bool {
+	if n := c.node; n.deliver != nil {
+		n.deliver(c, in)
+	} else {
+		n.locked(func() {
+			if n.keep == nil {
+				n.tids = append(n.tids, in.Tid)
+				return
+			}
+			in.Ref().Retain()
+			n.keep <- in.Ref()
+			n.keep = nil
+		})
+	}
+	return true
+}
+
+func (*conn) Handle(*engine.Incoming)                              { panic("Inline takes all") }
+func (*conn) Complete(callback any, _ *engine.Incoming, err error) { callback.(chan error) <- err }
+func (*conn) Place([]byte, int) *mempool.Buffer                    { return nil }
+func (*conn) RemoteError(text string) error                        { return errors.New(text) }
+
+func (c *conn) Ping(ctx context.Context) error  { return c.x.Out.Ping(ctx) }
+func (c *conn) Flush(ctx context.Context) error { return c.x.Out.Flush(ctx) }
+
+type envelope struct {
+	wire.Envelope
+	c *conn
+}
+
+func (e envelope) Wanted()                     { e.c.Wanted() }
+func (envelope) Queued(*engine.Outgoing, bool) {}
+func (envelope) Taken(*engine.Outgoing)        {}
+
+// side is a conn as the wire sees it.
+type side struct{ *conn }
+
+func (c side) note(event string, cause error) {
+	n := c.node
+	n.locked(func() {
+		n.events, n.causes = append(n.events, event), append(n.causes, cause)
+		if event == "closed" && n.conn == c.conn {
+			n.conn = nil
 		}
 	})
 }
 
-func (c *conn) Up(peer wire.Peer) {
-	c.locked(func() { c.peer = peer })
+func (c side) Exchange() *engine.Exchange { return c.x }
+func (c side) Down(cause error)           { c.note("down", cause) }
+func (c side) RemoteReset(cause error)    { c.note("reset", cause) }
+
+func (c side) Wanted() bool {
+	c.x.Lock()
+	defer c.x.Unlock()
+	return c.x.Out.Wanted()
+}
+
+func (c side) Up(peer wire.Peer) {
+	c.node.locked(func() { c.node.peer = peer })
 	c.note("up", nil)
 }
-func (c *conn) Down(cause error)        { c.note("down", cause) }
-func (c *conn) RemoteReset(cause error) { c.note("reset", cause) }
-func (c *conn) Closed(cause error)      { c.note("closed", cause) }
-func (c *conn) Awaits(tid uint64) bool  { return tid == awaitedTid }
-func (c *conn) AwaitsAny() bool         { return false }
 
-const awaitedTid = 1 << 40
-
-func (c *conn) Deliver(h wire.Header, in wire.Inbound, _ wire.Call) {
-	if c.deliver != nil {
-		c.deliver(c.session, h, in)
-		return
-	}
-	c.locked(func() { c.tids = append(c.tids, h.Tid) })
-}
-
-func send(ctx context.Context, s wire.Session, m wire.Message) error {
-	for {
-		if err := s.TrySend(ctx, m); !errors.Is(err, wire.ErrFull) {
-			return err
-		}
-		if err := s.Writable(ctx); err != nil {
-			return err
-		}
+func (c side) Open(carrier engine.Carrier) {
+	c.x.Lock()
+	defer c.x.UnlockAndFlush()
+	if c.x.Carries(carrier) {
+		c.x.Out.Open(0)
 	}
 }
 
-func numbered(tid uint64) wire.Message { return wire.Message{Header: wire.Header{Tid: tid}} }
+func (c side) Closed(cause error) {
+	c.x.Out.End(cause)
+	c.x.Dispatch.WhenDrained(func() {
+		c.note("closed", cause)
+		close(c.done)
+	})
+}
 
-type outcome chan error
+type message struct {
+	wire.Header
+	front, middle []byte
+	data          []mempool.Segment
+}
 
-func (o outcome) Finish(err error)               { o <- err }
-func (outcome) Answer(wire.Header, wire.Inbound) {}
+func numbered(tid uint64) message { return message{Header: wire.Header{Tid: tid}} }
 
-// through makes a wire's dialled connections pass through wrap.
-func through(wrap func(net.Conn) net.Conn) func(context.Context, string, string) (net.Conn, error) {
+func messageOf(in *engine.Incoming) (m message) {
+	front, middle, data := wire.Unpack(in.Header, in.Data)
+	m.Get(in.Header)
+	m.front, m.middle, m.data = front.Bytes, middle.Bytes, data
+	return m
+}
+
+func send(ctx context.Context, c *conn, m message) error {
+	return c.submit(ctx, m, engine.Op{Type: frames.TypeSend}, true)
+}
+
+func (c *conn) submit(ctx context.Context, m message, op engine.Op, wait bool) error {
+	var header [wire.HeaderSize]byte
+	segments, has := wire.Pack(make([]mempool.Segment, 0, 5), m.front, m.middle, m.data)
+	m.Put(&header, wire.KindMessage, has)
+	op.Tid = m.Tid
+	return c.x.Out.Send(ctx, header[:], segments, &op, wait)
+}
+
+// A dialler is the real network, with dials of its own.
+type dialler func(ctx context.Context, network, address string) (net.Conn, error)
+
+func (d dialler) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return d(ctx, network, address)
+}
+
+func (dialler) Listen(ctx context.Context, network, address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(ctx, network, address)
+}
+
+// through makes dialled connections pass through wrap.
+func through(wrap func(net.Conn) net.Conn) dialler {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		c, err := new(net.Dialer).DialContext(ctx, network, address)
 		if err != nil {
@@ -228,9 +321,4 @@ func through(wrap func(net.Conn) net.Conn) func(context.Context, string, string)
 		}
 		return wrap(c), nil
 	}
-}
-
-func payloadOf(in wire.Inbound) (p wire.Payload) {
-	p.Front, p.Middle, p.Data = in.Parts()
-	return p
 }

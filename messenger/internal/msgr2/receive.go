@@ -1,192 +1,272 @@
 package msgr2
 
 import (
-	"context"
 	"fmt"
+	"math"
+	"sync/atomic"
 
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	frames "github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
-// maxControlFrame is far above any control frame that can follow the handshake.
-const maxControlFrame = 1024
+const (
+	// maxControlFrame is far above any control frame that can follow the handshake.
+	maxControlFrame = 1024
+	// Frames up to maxInPlace are handed on from the read buffer. A larger one gets a buffer
+	// of its own, placed so that its data starts on a page boundary.
+	maxInPlace = 32 << 10
+)
 
-// readLoop handles frames until the link fails.
-func (l *link) readLoop(ctx context.Context) error {
-	if l.source = l.conn; l.out.raw != nil {
-		l.source = newSource(l.out.raw)
+// A parser turns a link's bytes into messages. It pauses while the inbox is congested, or has
+// no memory for a large message: that is msgr2's only flow control.
+type parser struct {
+	link    *link
+	partial []byte // the start of a frame
+	opened  bool   // the link's frame has its head
+	failed  bool
+	bulk    bool // the last frame was large, so the next probably is
+
+	// The large message that is arriving.
+	large  *engine.Incoming
+	lead   int
+	memory atomic.Pointer[mempool.Buffer] // from Land, with a reference, until it is picked up
+	buffer *mempool.Buffer
+	unread []byte // of buffer
+
+	// The exchange's lock guards these.
+	paused, gone bool
+}
+
+func (p *parser) next() (direct []byte, limit int) {
+	if p.pickUp(); p.bulk {
+		return p.unread, pageSize
 	}
-	l.in.src, l.in.readAhead = l, maxReadBuffer
-	for {
-		err := l.readHead()
-		switch {
-		case err != nil:
-		case l.frame.tag == tagMessage:
-			err = l.readMessage(ctx)
-		default:
-			err = l.readControl()
-		}
-		if err != nil {
-			return err
-		}
+	return nil, math.MaxInt
+}
+
+func (p *parser) pickUp() {
+	if p.large == nil || p.buffer != nil {
+		return
 	}
-}
-
-// Read reads from the socket. What the frames of the last read gave rise to, replies
-// and acks, goes out first and in one write.
-func (l *link) Read(p []byte) (int, error) {
-	l.uncork()
-	n, err := l.source.Read(p)
-	l.heard.Store(true)
-	return n, err
-}
-
-// uncork comes before every wait of the reader.
-func (l *link) uncork() {
-	s := l.session
-	s.mu.Lock()
-	// Outcomes first: what their callbacks send joins this write.
-	l.finishLocked()
-	l.corked = false
-	l.writeOnce()
-	l.finishLocked()
-	s.mu.Unlock()
-}
-
-func (l *link) finishLocked() {
-	if s := l.session; s.finishable() {
-		s.mu.Unlock()
-		s.finishDelivered()
-		s.mu.Lock()
+	if p.buffer = p.memory.Swap(nil); p.buffer != nil {
+		raw := p.buffer.Bytes()[p.lead:]
+		p.unread, p.partial = raw[copy(raw, p.partial):], p.partial[:0]
 	}
 }
 
-func (l *link) readControl() error {
-	f, s := &l.frame, l.session
-	if f.size > maxControlFrame || f.length[0] < 8 || f.tag != tagAck && f.tag != tagKeepalive && f.tag != tagKeepaliveAck {
-		return protocolError("unexpected %v of %d bytes", f.tag, f.size)
+func (p *parser) stopped() {
+	p.link.lock()
+	p.gone = true
+	p.link.session.x.Unlock()
+	if p.pickUp(); p.buffer != nil {
+		p.buffer.Release()
 	}
-	raw, err := l.in.take(f.size)
+}
+
+func (p *parser) input(direct int, data []byte, turn *core.Turn) (used int) {
+	l, x := p.link, p.link.session.x
+	defer x.UnlockAndFlush()
+	if !l.lock() || p.failed {
+		return len(data)
+	}
+	p.unread = p.unread[direct:]
+	rest, err := p.consume(data, turn, x.In.Begin(turn))
 	if err != nil {
-		return err
+		p.failed, rest = true, nil
+		l.Fail(err)
 	}
-	if err := l.rx.openBody(f, raw); err != nil || f.aborted {
-		return err
+	if turn.Paused {
+		p.paused = true
+		x.In.SetListening(false)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch f.tag {
-	case tagAck:
-		l.noteAck(le.Uint64(f.segment[0]))
-	case tagKeepalive:
-		l.echoDue, l.echo = true, [8]byte(f.segment[0])
-	default:
-		s.pongs++
-		s.announceChange()
-	}
-	return nil
+	return len(data) - len(rest)
 }
 
-// noteAck believes no ack for a message that was not sent. The caller holds mu.
-func (l *link) noteAck(seq uint64) { l.session.acked = max(l.session.acked, min(seq, l.collected)) }
-
-func (l *link) readMessage(ctx context.Context) error {
-	f, s := &l.frame, l.session
-	if f.length[segHeader] != headerSize {
-		return protocolError("a message header of %d bytes", f.length[segHeader])
+func (p *parser) consume(data []byte, turn *core.Turn, inPlace bool) (rest []byte, err error) {
+	for l := p.link; err == nil && !turn.Yield && !turn.Paused && l.session.link == l; {
+		if p.large != nil {
+			if p.pickUp(); p.buffer == nil {
+				turn.Paused = true
+				break
+			}
+			n := copy(p.unread, data)
+			if p.unread, data = p.unread[n:], data[n:]; len(p.unread) > 0 {
+				break
+			}
+			err = p.finishLarge(turn)
+			continue
+		}
+		need, raw := p.need(), data
+		if len(p.partial) > 0 || len(data) < need {
+			n := min(max(need-len(p.partial), 0), len(data))
+			if p.partial, data = append(p.partial, data[:n]...), data[n:]; len(p.partial) < need {
+				break
+			}
+			raw = p.partial
+		}
+		var used bool
+		if used, err = p.step(raw[:need], turn, inPlace && len(p.partial) == 0); used && len(p.partial) == 0 {
+			data = data[need:]
+		} else if used {
+			p.partial = p.partial[:0]
+		}
+		if used && p.large != nil {
+			p.partial = append(p.partial, raw[:need]...)
+		}
 	}
-	if limit := s.wire.cfg.MaxMessageSize; int64(f.payload()) > limit {
+	return data, err
+}
+
+// need returns how much of the frame the next step looks at.
+func (p *parser) need() int {
+	switch l := p.link; {
+	case !p.opened:
+		return l.rx.headSize()
+	case l.frame.size > maxInPlace:
+		return max(l.rx.headSize(), preambleSize+headerSize)
+	default:
+		return l.frame.size
+	}
+}
+
+// step reports whether it has used raw, which otherwise is looked at again.
+func (p *parser) step(raw []byte, turn *core.Turn, inPlace bool) (used bool, err error) {
+	l, f := p.link, &p.link.frame
+	switch {
+	case !p.opened:
+		if p.opened, err = true, l.rx.openHead(f, raw); err == nil {
+			err = p.check(f)
+		}
+		return false, err
+	case f.tag == tagMessage && l.session.x.In.Congested(l.session.wire.window):
+		turn.Paused = true
+		return false, nil
+	case f.size > maxInPlace:
+		p.startLarge(raw)
+		turn.Yield = true // it must have its memory before more is read
+		return true, nil
+	}
+	p.opened, p.bulk = false, false
+	switch err = l.rx.openBody(f, raw); {
+	case err != nil || f.aborted:
+	case f.tag != tagMessage:
+		l.receiveControl(f.tag, le.Uint64(f.segment[0]))
+	default:
+		p.receiveSmall(turn, inPlace)
+	}
+	return true, err
+}
+
+func (p *parser) check(f *frame) error {
+	switch limit := p.link.session.wire.maxMessage; {
+	case f.tag != tagMessage:
+		if f.size > maxControlFrame || f.length[0] < 8 || f.tag != tagAck && f.tag != tagKeepalive && f.tag != tagKeepaliveAck {
+			return protocolError("unexpected %v of %d bytes", f.tag, f.size)
+		}
+	case f.length[segHeader] != headerSize:
+		return protocolError("a message header of %d bytes", f.length[segHeader])
+	case int64(f.payload()) > limit:
 		return fmt.Errorf("%w: the peer sends %d bytes, and the most is %d", wire.ErrTooLarge, f.payload(), limit)
 	}
-	in := newInbound(s.wire.cfg.Pool)
-	defer in.Release()
-	if err := l.admit(ctx, in); err != nil {
-		return err
-	}
-	raw, err := l.readBody(ctx, in)
-	if err != nil {
-		return err
-	}
-	if err := l.rx.openBody(f, raw); err != nil || f.aborted {
-		return err
-	}
-	in.fill(f, !l.secure)
-	header, ack := parseHeader((*[headerSize]byte)(f.segment[segHeader]))
-	if l.log.On() {
-		l.traceMessage("msgr2 message received", &header, f.payload(), ack)
-	}
-
-	s.mu.Lock()
-	// A gap is no error: Ceph leaves one for an aborted frame, and after a partial reset.
-	ended, fresh := s.cause, header.Seq > s.received
-	if ended == nil {
-		s.received, l.corked = max(s.received, header.Seq), true
-		l.noteAck(ack)
-	}
-	s.mu.Unlock()
-	if fresh && ended == nil {
-		s.conn.Deliver(header, in, nil)
-	}
-	return ended
-}
-
-// admit charges the message to the throttle. While that is full the link is not
-// read, which is msgr2's only flow control.
-func (l *link) admit(ctx context.Context, in *inbound) error {
-	throttle, size := l.session.policy.Throttle, int64(l.frame.payload())
-	if !throttle.TryAcquire(size) {
-		if awaited, err := l.isAwaited(); awaited || err != nil {
-			return err
-		}
-		if err := l.pause(func() error { return throttle.Acquire(ctx, size) }); err != nil {
-			return err
-		}
-	}
-	in.throttle, in.charge = throttle, size
 	return nil
 }
 
-// isAwaited looks ahead at the header, to let an answer pass the throttle that its caller may be filling.
-func (l *link) isAwaited() (bool, error) {
-	if l.secure && !l.rev1 {
-		return false, nil // The header is still encrypted.
+func (l *link) receiveControl(t tag, value uint64) {
+	switch s := l.session; {
+	case t == tagAck:
+		l.noteAck(value)
+	case t == tagKeepalive:
+		l.echoDue, l.echo = true, value
+		s.Wake(false)
+	case l.ping != 0 && value == l.ping:
+		l.ping = 0
+		s.x.Out.Pong()
 	}
-	start, err := l.in.peek(preambleSize + headerSize)
-	if err != nil {
-		return false, err
-	}
-	header, _ := parseHeader((*[headerSize]byte)(start[preambleSize:]))
-	return l.session.conn.Awaits(header.Tid), nil
 }
 
-func (l *link) pause(wait func() error) error {
-	l.uncork()
-	l.paused.Store(true)
-	defer l.paused.Store(false)
-	defer l.heard.Store(true)
-	return wait()
+// noteAck believes no ack for a message that was not sent.
+func (l *link) noteAck(seq uint64) { l.session.acknowledge(min(seq, l.sent)) }
+
+func (p *parser) newIncoming(cost int) *engine.Incoming {
+	s := p.link.session
+	in := s.x.In.New(s)
+	in.Type, in.Size, in.Cost, in.Checked = frames.TypeSend, p.link.frame.payload(), frames.Cost(cost, 0), !p.link.secure
+	in.Header = nil
+	s.held.Push(&in.Held, in)
+	return in
 }
 
-// readBody returns the whole frame: a small one in the read buffer, a large one
-// in a pool buffer of its own, placed so that its data starts on a page boundary.
-func (l *link) readBody(ctx context.Context, in *inbound) (raw []byte, err error) {
-	f, cfg := &l.frame, &l.session.wire.cfg
-	hasData := f.length[segData] > 0
-	if f.size <= maxInPlace && (!cfg.AlignData || !hasData) {
-		return l.in.take(f.size)
+func (p *parser) receiveSmall(turn *core.Turn, inPlace bool) {
+	in := p.newIncoming(p.link.frame.size)
+	if !p.fill(in, nil, turn) {
+		in.Discard()
+		return
 	}
-	lead := 0
-	if hasData {
-		lead = -f.offset[segData] & (pageSize - 1)
+	if !inPlace {
+		in.MoveOut()
 	}
-	size := lead + f.size
-	if int64(f.payload()) > cfg.Pool.Limit() {
-		return nil, fmt.Errorf("%w: the peer sends %d bytes, and the pool holds %d", wire.ErrTooLarge, f.payload(), cfg.Pool.Limit())
+	p.link.session.x.In.Arrive(in)
+}
+
+// startLarge looks ahead at the header, to let an answer pass the throttle that its caller may be filling.
+func (p *parser) startLarge(start []byte) {
+	l, f := p.link, &p.link.frame
+	in := p.newIncoming(0)
+	in.MoveOut()
+	if in.Seq = l.session.received + 1; !l.secure || l.rev1 { // otherwise it is still encrypted
+		h, _, _ := parseHeader((*[headerSize]byte)(start[preambleSize:]))
+		in.Tid = h.Tid
 	}
-	if in.buffer, err = cfg.Pool.TryGet(size); err != nil {
-		if err := l.awaitMemory(ctx, in, size); err != nil {
-			return nil, err
+	if p.lead = 0; f.length[segData] > 0 {
+		p.lead = -f.offset[segData] & (pageSize - 1)
+	}
+	in.Large, in.Room, p.large, p.bulk = true, p.lead+f.size, in, true
+	l.session.x.In.Arrive(in)
+}
+
+// finishLarge unlocks while it checks the message.
+func (p *parser) finishLarge(turn *core.Turn) error {
+	l, in, buffer := p.link, p.large, p.buffer
+	defer buffer.Release()
+	p.large, p.buffer, p.unread, p.opened = nil, nil, nil, false
+	l.session.x.UnlockAndFlush()
+	err := l.rx.openBody(&l.frame, buffer.Bytes()[p.lead:])
+	if !l.lock() || err != nil {
+		return err
+	}
+	if in.Landed(); l.frame.aborted || !p.fill(in, buffer, turn) {
+		in.Ready = true
+		in.Cancel(nil)
+	}
+	return nil
+}
+
+// fill gives in what the frame has, and reports whether it is new. A gap in the numbers is no
+// error: Ceph leaves one for an aborted frame, and after a partial reset.
+func (p *parser) fill(in *engine.Incoming, buffer *mempool.Buffer, turn *core.Turn) (fresh bool) {
+	l, s, f := p.link, p.link.session, &p.link.frame
+	h, seq, ack := parseHeader((*[headerSize]byte)(f.segment[segHeader]))
+	if l.log.On() {
+		l.traceMessage("msgr2 message received", &h, seq, in.Size, ack)
+	}
+	if l.noteAck(ack); seq <= s.received {
+		return false
+	}
+	var has wire.Parts
+	for i, part := range [...]wire.Parts{wire.HasFront, wire.HasMiddle, 0} {
+		if segment := f.segment[segFront+i]; len(segment) > 0 {
+			has |= part
+			in.Data, in.Sums = append(in.Data, mempool.Segment{Bytes: segment, Buffer: buffer}), append(in.Sums, f.crc[segFront+i])
 		}
 	}
-	raw = in.buffer.Bytes()[lead:]
-	return raw, l.in.takeInto(raw)
+	var header [wire.HeaderSize]byte
+	h.Put(&header, wire.KindMessage, has)
+	in.SetHeader(header[:])
+	in.Seq, in.Tid, in.Priority, in.Ready, s.received = seq, h.Tid, h.Priority, true, seq
+	l.noteReceived(buffer == nil && h.Tid != 0 && s.x.Out.Awaits(h.Tid))
+	turn.Messages++
+	return true
 }

@@ -27,20 +27,16 @@ type outage struct {
 // run is the session's goroutine. Each turn gets a socket, by dialling or from
 // the peer, and serves it until it fails.
 func (s *session) run() {
-	cfg := &s.wire.cfg
-	fresh := outage{backoff: backoff.Backoff{Min: cfg.MinBackoff, Max: cfg.MaxBackoff}}
-	down := fresh
+	down := outage{backoff: s.wire.backoff}
 	for ctx := s.nextTurn(); ctx != nil; ctx = s.nextTurn() {
 		sock, err := s.connect(ctx, &down)
-		progressed := false
-		if err == nil {
+		progressed, lasted := false, time.Duration(0)
+		if start := time.Now(); err == nil {
 			progressed, err = s.serve(ctx, sock)
+			lasted = time.Since(start)
 		}
-		if err = cmp.Or(context.Cause(ctx), err); progressed {
-			down = fresh
-		} else if !errors.Is(err, errReplaced) {
-			down.delay(err)
-		}
+		err = cmp.Or(context.Cause(ctx), err)
+		down.delay(err, progressed, lasted)
 		if down.since.IsZero() {
 			down.since = time.Now()
 		}
@@ -49,27 +45,32 @@ func (s *session) run() {
 			s.conn.Down(err)
 		}
 	}
-	s.finishAll(s.cause)
+	s.Abort(s.cause)
 	s.conn.Closed(s.cause)
 	close(s.done)
 }
 
-func (o *outage) delay(err error) {
-	pause := o.backoff.Next(random())
-	if errors.Is(err, errToldToWait) {
-		pause = o.backoff.Max // The peer's dial should end it long before.
+// delay plans the next dial, after a try that failed or a link that has lasted so long.
+func (o *outage) delay(err error, progressed bool, lasted time.Duration) {
+	pause := o.backoff.AfterLink(progressed, lasted, random())
+	switch {
+	case pause == 0:
+		*o = outage{backoff: o.backoff}
+	case errors.Is(err, errToldToWait):
+		o.retryAt = time.Now().Add(o.backoff.Max) // The peer's dial should end it long before.
+	case !errors.Is(err, errReplaced):
+		o.retryAt = time.Now().Add(pause)
 	}
-	o.retryAt = time.Now().Add(pause)
 }
 
 // nextTurn returns a context that interrupt ends, or nil if the session has ended.
 func (s *session) nextTurn() context.Context {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.x.Lock()
+	defer s.x.Unlock()
 	s.interrupt(nil)
 	if s.cause != nil {
 		if s.offer != nil {
-			s.offer.socket.conn.Close()
+			s.offer.socket.Fail(s.cause)
 		}
 		return nil
 	}
@@ -80,13 +81,13 @@ func (s *session) nextTurn() context.Context {
 
 // fault ends the session if err is fatal to it. It returns whether err is a failure worth reporting.
 func (s *session) fault(err error, wasUp bool) (report bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.x.Lock()
+	defer s.x.Unlock()
 	s.dialling = false
 	switch {
 	case s.cause != nil:
 		return false
-	case s.closing:
+	case s.closing, s.wire.ctx.Err() != nil:
 		s.cause = wire.ErrClosed
 		return false
 	case errors.Is(err, errReplaced):
@@ -104,14 +105,14 @@ func (s *session) fault(err error, wasUp bool) (report bool) {
 func (s *session) connect(ctx context.Context, down *outage) (*socket, error) {
 	for {
 		// A peer that has restarted will neither answer a call that it acknowledged, nor dial to say so.
-		calling := s.conn.AwaitsAny()
-		s.mu.Lock()
+		wanted := s.conn.Wanted()
+		s.x.Lock()
 		o, reachable := s.offer, len(s.dialable()) > 0 && (!s.policy.Server || !s.opened)
-		idle := s.opened && s.policy.Standby && s.retained.Len() == 0 && s.demand == 0 && !calling
+		idle := s.opened && s.policy.Standby && s.retained.Len() == 0 && !wanted
 		pause := time.Until(down.retryAt)
 		dial := o == nil && reachable && !idle && pause <= 0
 		s.dialling = dial
-		s.mu.Unlock()
+		s.x.Unlock()
 
 		if idle && reachable { // Standby can last for ever: a later message brings the session back.
 			down.since, pause = time.Time{}, 0
@@ -121,12 +122,12 @@ func (s *session) connect(ctx context.Context, down *outage) (*socket, error) {
 		left := s.wire.cfg.ResumeWindow - time.Since(down.since)
 		switch {
 		case o != nil:
-			return s.take(ctx, o)
+			return s.takeOffer(ctx, o)
 		case !reachable && !s.opened:
 			return nil, fmt.Errorf("%w: %v has no v2 address with a port", errWrongPeer, s.peer.Addrs)
 		case down.since.IsZero():
 		case left <= 0:
-			return nil, chain(wire.ErrResumeExpired, down.cause)
+			return nil, joinErrors(wire.ErrResumeExpired, down.cause)
 		case dial:
 			return s.dial(ctx)
 		case !reachable || left < pause:
@@ -152,21 +153,21 @@ func (s *session) sleep(ctx context.Context, limit time.Duration) error {
 	return context.Cause(ctx)
 }
 
-func (s *session) take(ctx context.Context, o *offer) (*socket, error) {
+func (s *session) takeOffer(ctx context.Context, o *offer) (*socket, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err // The offer itself interrupted this turn. The next takes it.
 	}
 	if err := s.answer(o); err != nil {
-		o.socket.conn.Close()
+		o.socket.Fail(err)
 		return nil, err
 	}
 	return o.socket, nil
 }
 
-// begin starts both directions from seq 1, as every exchange of idents does. The caller holds mu.
+// begin starts both directions from seq 1, as every exchange of idents does. The caller holds the lock.
 func (s *session) begin(peer wire.Peer, own entity.AddrVec) {
 	s.peer, s.own, s.opened, s.dialling = peer, own, true, false
-	s.received, s.acked = 0, 0
+	s.received = 0
 	old := s.retained
 	s.retained.Reset(0)
 	for old.Len() > 0 {
@@ -174,15 +175,20 @@ func (s *session) begin(peer wire.Peer, own entity.AddrVec) {
 	}
 }
 
-// resumeAfter notes the last seq that the peer has. The caller holds mu.
+// resumeAfter notes the last seq that the peer has. The caller holds the lock.
 func (s *session) resumeAfter(received uint64) {
-	s.acked, s.dialling = max(s.acked, min(received, s.retained.Last())), false
+	s.acknowledge(received)
+	s.dialling = false
 	s.reconnects++
 }
 
 // forget drops what was meant for a peer that no longer knows the session.
 func (s *session) forget(cause error) {
 	s.log.Debug("msgr2 session reset", zap.Error(cause))
-	s.finishAll(cause)
+	s.x.Lock()
+	if s.detach(cause); s.cause == nil {
+		s.attach()
+	}
+	s.x.UnlockAndFlush()
 	s.conn.RemoteReset(cause)
 }

@@ -13,11 +13,14 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/race"
+	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
 )
 
 const loopback = "v2:127.0.0.1:0"
@@ -28,24 +31,20 @@ func TestEveryFormatCarriesEverySize(t *testing.T) {
 			policy, keys := peers, newKeys()
 			policy.Secure = f.secure
 			server, client := newNode(t, peers, Config{Auth: keys}), newNode(t, policy, Config{Auth: keys, Revision0: !f.rev1})
-			type arrival struct {
-				header wire.Header
-				in     wire.Inbound
-			}
-			arrivals := make(chan arrival, 16)
-			server.deliver = func(_ wire.Session, h wire.Header, in wire.Inbound) {
-				in.Retain()
-				arrivals <- arrival{h, in}
+			arrivals := make(chan *engine.Incoming, 16)
+			server.deliver = func(_ *conn, in *engine.Incoming) {
+				in.Ref().Retain()
+				arrivals <- in
 			}
 			s := client.dial(server.bind(loopback).Addrs())
 			sizes := []int{0, 1, 4096, maxInPlace - 200, maxInPlace, 3<<20 + 1, 64}
 			header := wire.Header{Tid: 1, Type: 2, Priority: 3, Version: 4, CompatVersion: 5, DataOffset: 6}
 			content := func(n int) []byte { return bytes.Repeat([]byte{1, 2, byte(n)}, n)[:n] }
 			for _, n := range sizes {
-				plain, pooled := content(n), must(client.pool.TryGet(n/2))
+				plain, pooled := content(n), must(client.endpoint.Pool().TryGet(n/2))
 				copy(pooled.Bytes(), plain)
 				data := []mempool.Segment{pooled.Segment(), {}, {Bytes: plain[n/2:]}}
-				if err := send(t.Context(), s, wire.Message{Header: header, Payload: wire.Payload{Front: []byte("front"), Middle: plain[:n%7], Data: data}}); err != nil {
+				if err := send(t.Context(), s, message{header, []byte("front"), plain[:n%7], data}); err != nil {
 					t.Fatal(err)
 				}
 				clear(plain)
@@ -56,20 +55,20 @@ func TestEveryFormatCarriesEverySize(t *testing.T) {
 			}
 			for i, n := range sizes {
 				got := <-arrivals
-				p, data := payloadOf(got.in), []byte(nil)
+				p, data := messageOf(got), []byte(nil)
 				if n > 0 {
-					data = p.Data[0].Bytes
+					data = p.data[0].Bytes
 				}
-				if header.Seq = uint64(i + 1); got.header != header || string(p.Front) != "front" || !bytes.Equal(p.Middle, content(n)[:n%7]) || !bytes.Equal(data, content(n)) {
-					t.Errorf("%d bytes: got %+v and %d bytes", n, got.header, len(data))
+				if got.Seq != uint64(i+1) || p.Header != header || string(p.front) != "front" || !bytes.Equal(p.middle, content(n)[:n%7]) || !bytes.Equal(data, content(n)) {
+					t.Errorf("%d bytes: got %+v and %d bytes", n, p.Header, len(data))
 				}
-				if n >= pageSize && uintptr(unsafe.Pointer(&data[0]))%pageSize != 0 {
-					t.Errorf("%d bytes of kept data are not aligned", n)
+				if n >= maxInPlace && uintptr(unsafe.Pointer(&data[0]))%pageSize != 0 {
+					t.Errorf("%d bytes of data are not aligned", n)
 				}
-				if encrypted := got.in.Footer().Flags&wire.FlagNoCRC != 0; encrypted != f.secure {
-					t.Errorf("footer %+v", got.in.Footer())
+				if encrypted := wire.FooterOf(got).Flags&wire.FlagNoCRC != 0; encrypted != f.secure {
+					t.Errorf("footer %+v", wire.FooterOf(got))
 				}
-				got.in.Release()
+				got.Ref().Release()
 			}
 			server.locked(func() {
 				if id := server.peer.Identity.(*cephx.Identity); id.Name != osdKeyName || id.Caps != "allow *" {
@@ -126,7 +125,7 @@ func TestCutsAndCrossedDialsLoseNothing(t *testing.T) {
 		t.Run(f.String(), func(t *testing.T) {
 			var mu sync.Mutex
 			random, cuts := rand.New(rand.NewPCG(uint64(seed), 1)), 0
-			cfg := Config{Auth: newKeys(), Revision0: !f.rev1, Dial: through(func(c net.Conn) net.Conn {
+			cfg, limits := Config{Auth: newKeys(), Revision0: !f.rev1}, xio.Config{Network: through(func(c net.Conn) net.Conn {
 				mu.Lock()
 				defer mu.Unlock()
 				b := brittle{c, new(atomic.Int64)}
@@ -136,7 +135,7 @@ func TestCutsAndCrossedDialsLoseNothing(t *testing.T) {
 			})}
 			policy := peers
 			policy.Secure = f.secure
-			a, b := newNode(t, policy, cfg).bind(loopback), newNode(t, policy, cfg).bind(loopback)
+			a, b := newNodeOn(t, policy, cfg, limits).bind(loopback), newNodeOn(t, policy, cfg, limits).bind(loopback)
 			var senders sync.WaitGroup
 			for from, to := range map[*node]*node{a: b, b: a} {
 				senders.Go(func() {
@@ -176,25 +175,31 @@ func TestCutsAndCrossedDialsLoseNothing(t *testing.T) {
 	}
 }
 
-// stall fills a node's throttle, so that it reads no more messages.
-func stall(t *testing.T, n *node) (resume func()) {
-	n.policy.Throttle.SetLimits(1, 0)
-	n.policy.Throttle.TryAcquire(0)
-	resume = sync.OnceFunc(func() { n.policy.Throttle.Release(0) })
+// stall has a node keep its next message, which fills its throttle, so that it reads no more.
+func stall(t *testing.T, n *node, from *conn) (resume func()) {
+	kept := make(chan engine.Ref, 1)
+	n.throttle.SetLimits(1, 0)
+	n.locked(func() { n.keep = kept })
+	if err := send(t.Context(), from, numbered(0)); err != nil {
+		t.Fatal(err)
+	}
+	resume = sync.OnceFunc((<-kept).Release)
 	t.Cleanup(resume)
 	return resume
 }
 
 func TestRestartedPeerIsReportedWithWhatWasLost(t *testing.T) {
 	client, server := newNode(t, peers, Config{}), newNode(t, peers, Config{}).bind(loopback)
-	resume := stall(t, server)
-	s, m := client.dial(server.Addrs()), numbered(1)
-	fate := make(outcome, 1)
-	m.Outcome = fate
-	if err := send(t.Context(), s, m); err != nil {
+	s, fate := client.dial(server.Addrs()), make(chan error, 1)
+	resume := stall(t, server, s)
+	if err := send(t.Context(), s, numbered(1)); err != nil {
 		t.Fatal(err)
 	}
-	server.waitFor("full throttle", func() bool { return server.policy.Throttle.Usage().Waiting == 1 })
+	server.waitFor("full throttle", func() bool { return server.throttle.Usage().Waiting == 1 })
+	if err := errors.Join(s.submit(t.Context(), numbered(1), engine.Op{Type: frames.TypeReceipt, Callback: fate}, true), send(t.Context(), s, numbered(1))); err != nil {
+		t.Fatal(err)
+	}
+	client.waitFor("write", func() bool { return s.Status().Sent == 4 })
 	server.wire.cancel()
 	server.dial(nil).Abort(wire.ErrClosed)
 	server.wire.Close()
@@ -202,7 +207,7 @@ func TestRestartedPeerIsReportedWithWhatWasLost(t *testing.T) {
 
 	restarted := newNode(t, peers, Config{}).bind(server.Addrs()[0].String())
 	for _, err := range []error{<-fate, s.Flush(t.Context())} {
-		if !errors.Is(err, wire.ErrOutcomeUnknown) || !errors.Is(err, wire.ErrReset) {
+		if !errors.Is(err, xio.ErrOutcomeUnknown) || !errors.Is(err, wire.ErrReset) {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -240,11 +245,11 @@ func TestRestartIsReportedThoughTheSuccessorIsDialling(t *testing.T) {
 	}
 	first.stop()
 	_ = survivor.waitEvent("down")
-	newNode(t, standby, Config{Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+	newNodeOn(t, standby, Config{}, xio.Config{Network: dialler(func(ctx context.Context, _, _ string) (net.Conn, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
-	}}).bind(first.Addrs()[0].String()).dial(survivor.Addrs())
-	go func() { _ = s.Writable(t.Context()) }() // ends standby
+	})}).bind(first.Addrs()[0].String()).dial(survivor.Addrs())
+	go func() { _ = s.Ping(t.Context()) }() // ends standby
 	if err := survivor.waitEvent("reset"); !errors.Is(err, wire.ErrReset) {
 		t.Errorf("got %v", err)
 	}
@@ -252,39 +257,42 @@ func TestRestartIsReportedThoughTheSuccessorIsDialling(t *testing.T) {
 
 func TestFullThrottleStopsTheSenderButNotAnAnswer(t *testing.T) {
 	client, server := newNode(t, lossy, Config{}), newNode(t, lossy, Config{}).bind(loopback)
-	resume := stall(t, server)
-	s := client.dial(server.Addrs())
-	if err := send(t.Context(), s, numbered(awaitedTid)); err != nil {
+	s, answered := client.dial(server.Addrs()), make(chan error, 1)
+	resume := stall(t, server, s)
+	if err := server.dial(nil).submit(t.Context(), numbered(7), engine.Op{Type: frames.TypeCall, Callback: answered}, true); err != nil {
 		t.Fatal(err)
 	}
-	server.waitFor("answer", func() bool { return len(server.tids) == 1 })
+	client.waitFor("call", func() bool { return len(client.tids) == 1 })
+	if err := errors.Join(send(t.Context(), s, numbered(1)), send(t.Context(), s, numbered(7)), <-answered); err != nil {
+		t.Fatal(err)
+	}
 
-	m, sent := wire.Message{Payload: wire.Payload{Front: make([]byte, 1<<20)}}, 0
-	for ; s.TrySend(t.Context(), m) == nil; sent++ {
+	m, sent := message{front: make([]byte, 1<<20)}, 0
+	for ; s.submit(t.Context(), m, engine.Op{Type: frames.TypeSend}, false) == nil; sent++ {
 		if sent > 100 {
 			t.Fatal("the sender is never stopped")
 		}
 	}
 	resume()
-	if err := s.Close(t.Context()); err != nil {
+	if err := s.Close(t.Context(), false); err != nil {
 		t.Error(err)
 	}
 	server.waitFor("everything sent before Close", func() bool { return len(server.tids) == 1+sent })
 }
 
 func TestOversizedMessages(t *testing.T) {
-	client, server := newNode(t, peers, Config{MaxMessageSize: 200}), newNode(t, peers, Config{MaxMessageSize: 100}).bind(loopback)
+	client, server := newNodeOn(t, peers, Config{}, xio.Config{MaxMessageSize: 200}), newNodeOn(t, peers, Config{}, xio.Config{MaxMessageSize: 100}).bind(loopback)
 	s := client.dial(server.Addrs())
-	if err := send(t.Context(), s, wire.Message{Payload: wire.Payload{Front: make([]byte, 201)}}); !errors.Is(err, wire.ErrTooLarge) {
+	if err := send(t.Context(), s, message{front: make([]byte, 201)}); !errors.Is(err, wire.ErrTooLarge) {
 		t.Errorf("sending: %v", err)
 	}
-	if err := send(t.Context(), s, wire.Message{Payload: wire.Payload{Front: make([]byte, 101)}}); err != nil {
+	if err := send(t.Context(), s, message{front: make([]byte, 101)}); err != nil {
 		t.Fatal(err)
 	}
 	if err := server.waitEvent("closed"); !errors.Is(err, wire.ErrTooLarge) {
 		t.Errorf("receiving: %v", err)
 	}
-	if err := s.Flush(t.Context()); !errors.Is(err, wire.ErrOutcomeUnknown) {
+	if err := s.Flush(t.Context()); !errors.Is(err, xio.ErrOutcomeUnknown) {
 		t.Errorf("the sender learns %v", err)
 	}
 }
@@ -298,15 +306,15 @@ func TestNoAllocationPerMessage(t *testing.T) {
 		policy.Secure = secure
 		client, server := newNode(t, policy, Config{Auth: keys}), newNode(t, policy, Config{Auth: keys})
 		replies := make(chan struct{}, 1)
-		client.deliver = func(wire.Session, wire.Header, wire.Inbound) { replies <- struct{}{} }
-		server.deliver = func(s wire.Session, h wire.Header, in wire.Inbound) {
-			if err := send(context.Background(), s, wire.Message{Header: h, Payload: wire.Payload{Front: payloadOf(in).Front}}); err != nil {
+		client.deliver = func(*conn, *engine.Incoming) { replies <- struct{}{} }
+		server.deliver = func(s *conn, in *engine.Incoming) {
+			if err := send(context.Background(), s, message{front: messageOf(in).front}); err != nil {
 				t.Error(err)
 			}
 		}
 		s := client.dial(server.bind(loopback).Addrs())
 		for _, size := range []int{64, 4096, 1 << 20} {
-			m := wire.Message{Payload: wire.Payload{Front: []byte("op"), Data: []mempool.Segment{{Bytes: make([]byte, size)}}}}
+			m := message{front: []byte("op"), data: xio.Plain(make([]byte, size))}
 			if allocs := testing.AllocsPerRun(100, func() {
 				if err := send(t.Context(), s, m); err != nil {
 					t.Fatal(err)

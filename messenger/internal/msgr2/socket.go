@@ -2,16 +2,17 @@ package msgr2
 
 import (
 	"bytes"
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/denc"
@@ -31,13 +32,11 @@ const (
 	dialAllowance   = 256 << 10
 )
 
-// A socket is one TCP connection and its framing. The goroutine that runs its
+// A socket is a stream and its framing. The goroutine that runs its
 // handshake owns it, and then hands it to a link.
 type socket struct {
-	conn   net.Conn
+	stream
 	log    *trace.Log
-	in     reader
-	out    batch
 	rx, tx codec
 	frame  frame
 	rev1   bool
@@ -54,15 +53,28 @@ type socket struct {
 	sent, received []byte // Every byte up to the signatures.
 }
 
-func newSocket(conn net.Conn, dialled bool, log *trace.Log) *socket {
-	s := &socket{conn: conn, dialled: dialled, allowance: acceptAllowance}
-	if dialled {
+// newSocket returns one that fails when ctx ends.
+func newSocket(ctx context.Context, dialled bool) *socket {
+	s := &socket{dialled: dialled, allowance: acceptAllowance}
+	if s.init(ctx); dialled {
 		s.allowance = dialAllowance
 	}
-	s.log = log.With(zap.Stringer("local", conn.LocalAddr()), zap.Stringer("remote", conn.RemoteAddr()))
-	s.in.src = conn
-	s.out.attach(conn)
 	return s
+}
+
+// limit fails the socket after d, unless the timer is stopped.
+func (s *socket) limit(d time.Duration) *time.Timer {
+	return time.AfterFunc(d, func() { s.Fail(fmt.Errorf("%w within %v, in its handshake", wire.ErrPeerTimeout, d)) })
+}
+
+// begin waits for the socket's handle.
+func (s *socket) begin(log *trace.Log) error {
+	s.log = log
+	err := s.awaitStart()
+	if err == nil {
+		s.log = log.With(zap.String("local", s.info().Local.HostPort()), zap.String("remote", s.info().Remote.HostPort()))
+	}
+	return err
 }
 
 // greet exchanges banners and HELLOs. Peer is the other end's address as this end sees it.
@@ -71,13 +83,13 @@ func (s *socket) greet(own entity.Type, peer entity.Addr, offerRev1 bool) error 
 	if offerRev1 {
 		offered = bannerRev1
 	}
-	s.out.buf = denc.Encode(func(e *denc.Encoder) {
+	err := s.sendRaw(denc.Encode(func(e *denc.Encoder) {
 		e.Raw([]byte(banner))
 		e.U16(bannerLength)
 		e.U64(offered)
 		e.U64(0)
-	})
-	if err := s.flush(); err != nil {
+	}))
+	if err != nil {
 		return err
 	}
 	supported, required, err := s.readBanner()
@@ -136,7 +148,7 @@ func (s *socket) takeRaw(n int) ([]byte, error) {
 		return nil, protocolError("%d more bytes are too many for a handshake", n)
 	}
 	s.allowance -= n
-	raw, err := s.in.take(n)
+	raw, err := s.take(n)
 	if !s.signed {
 		s.received = append(s.received, raw...)
 	}
@@ -145,7 +157,7 @@ func (s *socket) takeRaw(n int) ([]byte, error) {
 
 // readHead starts s.frame.
 func (s *socket) readHead() error {
-	head, err := s.in.peek(s.rx.headSize())
+	head, err := s.peek(s.rx.headSize())
 	if err != nil {
 		return err
 	}
@@ -189,17 +201,18 @@ func (s *socket) expect(t tag, decode func(*denc.Decoder)) error {
 
 func (s *socket) send(t tag, fields func(*denc.Encoder)) error {
 	s.log.Trace("msgr2 frame sent", zap.Stringer("tag", t))
-	s.tx.appendFrame(&s.out, t, parts{{Bytes: denc.Encode(fields)}})
-	return s.flush()
+	var b core.Batch
+	if err := s.tx.appendFrame(&b, t, parts{{Bytes: denc.Encode(fields)}}); err != nil {
+		return err
+	}
+	return s.sendRaw(b.Frames)
 }
 
-func (s *socket) flush() error {
+func (s *socket) sendRaw(p []byte) error {
 	if !s.signed {
-		s.out.listVectors()
-		s.sent = append(s.sent, slices.Concat(s.out.vectors...)...)
+		s.sent = append(s.sent, p...)
 	}
-	_, err := s.out.write(true)
-	return err
+	return s.write(p)
 }
 
 // sign switches to the agreed mode and exchanges signatures of the handshake so

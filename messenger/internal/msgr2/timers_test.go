@@ -9,17 +9,18 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
 	"github.com/goxio/goxio/xio/xiotest"
 )
 
 const clientIP, serverIP = "192.0.2.1", "192.0.2.2"
 
 // onVirtualTime connects two nodes with the default timeouts, over a network in memory.
-func onVirtualTime(t *testing.T, policy wire.Policy, test func(t *testing.T, network *xiotest.Network, client, server *node, s wire.Session)) {
+func onVirtualTime(t *testing.T, policy wire.Policy, test func(t *testing.T, network *xiotest.Network, client, server *node, s *conn)) {
 	synctest.Test(t, func(t *testing.T) {
 		network := xiotest.NewNetwork(1)
 		on := func(ip string) *node {
-			return newNode(t, policy, Config{Dial: network.Host(ip).DialContext, Listen: network.Host(ip).Listen}).bind("v2:" + ip + ":6800")
+			return newNodeOn(t, policy, Config{}, xio.Config{Network: network.Host(ip)}).bind("v2:" + ip + ":6800")
 		}
 		client, server := on(clientIP), on(serverIP)
 		s := client.dial(server.Addrs())
@@ -31,13 +32,13 @@ func onVirtualTime(t *testing.T, policy wire.Policy, test func(t *testing.T, net
 }
 
 func TestSilentPeerIsDroppedAndAThrottledOneIsNot(t *testing.T) {
-	onVirtualTime(t, lossy, func(t *testing.T, network *xiotest.Network, client, server *node, s wire.Session) {
-		resume := stall(t, server)
+	onVirtualTime(t, lossy, func(t *testing.T, network *xiotest.Network, client, server *node, s *conn) {
+		resume := stall(t, server, s)
 		if err := send(t.Context(), s, numbered(1)); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Hour)
-		if got := server.dial(nil).Status().WaitingFor; got != "room in the throttle or the pool" {
+		if got := server.dial(nil).Status().WaitingFor; got != "room in the throttle" {
 			t.Errorf("the server waits for %q", got)
 		}
 		resume()
@@ -53,7 +54,7 @@ func TestSilentPeerIsDroppedAndAThrottledOneIsNot(t *testing.T) {
 }
 
 func TestResumeWindowStartsAtTheFault(t *testing.T) {
-	onVirtualTime(t, peers, func(t *testing.T, network *xiotest.Network, client, server *node, s wire.Session) {
+	onVirtualTime(t, peers, func(t *testing.T, network *xiotest.Network, client, server *node, s *conn) {
 		// outage cuts a link that was long idle, with a message on its way.
 		outage := func(tid uint64) {
 			time.Sleep(time.Hour)
@@ -74,7 +75,7 @@ func TestResumeWindowStartsAtTheFault(t *testing.T) {
 		outage(2)
 		start := time.Now()
 		err := s.Flush(t.Context())
-		if !errors.Is(err, wire.ErrOutcomeUnknown) || !errors.Is(err, wire.ErrResumeExpired) || !errors.Is(err, syscall.ECONNRESET) || time.Since(start) != 15*time.Minute {
+		if !errors.Is(err, xio.ErrOutcomeUnknown) || !errors.Is(err, wire.ErrResumeExpired) || !errors.Is(err, syscall.ECONNRESET) || time.Since(start) != 15*time.Minute {
 			t.Errorf("got %v after %v", err, time.Since(start))
 		}
 		server.locked(func() {
@@ -86,7 +87,7 @@ func TestResumeWindowStartsAtTheFault(t *testing.T) {
 }
 
 func TestStandbyDialsOnlyOnDemand(t *testing.T) {
-	onVirtualTime(t, peers, func(t *testing.T, network *xiotest.Network, client, server *node, s wire.Session) {
+	onVirtualTime(t, peers, func(t *testing.T, network *xiotest.Network, client, server *node, s *conn) {
 		network.Cut(clientIP, serverIP)
 		time.Sleep(24 * time.Hour)
 		if n := s.Status().Reconnects; n != 0 {

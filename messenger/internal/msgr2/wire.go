@@ -1,10 +1,11 @@
 // Package msgr2 is the messenger's wire for Ceph's own protocol, in revisions 0
 // and 1, in crc and secure modes, as the dialling and as the accepting end.
 //
-// From the bottom up: a codec frames bytes (frame*.go); a socket runs the banner
-// and authentication (socket.go, auth.go); dial.go and accept.go open or resume a
-// session on it, by the rules of verdict.go; and a link then carries that session's
-// messages (link.go, receive.go) until it fails and the session finds another (run.go).
+// From the bottom up: a stream is a handle on the endpoint's driver (stream.go); a codec frames
+// bytes (frame*.go); a socket runs the banner and authentication (socket.go, auth.go); dial.go
+// and accept.go open or resume a session on it, by the rules of verdict.go; and a link then
+// carries that session's messages (link.go, receive.go, output.go) until it fails and the
+// session finds another (run.go). The session is its exchange's carrier (carrier.go).
 package msgr2
 
 import (
@@ -13,59 +14,48 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/goxio/goxio/internal/budget"
+	"github.com/goxio/goxio/internal/backoff"
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/driver"
 	"github.com/goxio/goxio/internal/trace"
-	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
 )
 
-// Config configures a Wire. It needs the pool and the back-off; another zero limit or time means its default.
+// Config configures a Wire. A zero time means its default.
 type Config struct {
-	Pool *mempool.Pool
-	Log  *trace.Log
-	Auth *cephx.Store
+	// Endpoint has the driver, the transports, the limits and the back-off.
+	Endpoint *xio.Endpoint
+	Log      *trace.Log
+	Auth     *cephx.Store
 	// AllowUnauthenticated accepts peers without cephx, and dials those that refuse it.
 	AllowUnauthenticated bool
-	// AlignData starts the data of every received message on a page boundary.
-	AlignData      bool
-	MaxMessageSize int64
 
-	HandshakeTimeout       time.Duration
-	PeerTimeout            time.Duration
-	ResumeWindow           time.Duration
-	MinBackoff, MaxBackoff time.Duration
+	HandshakeTimeout time.Duration
+	PeerTimeout      time.Duration
+	ResumeWindow     time.Duration
 
-	// Dial and Listen replace package net's.
-	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
-	Listen func(ctx context.Context, network, address string) (net.Listener, error)
 	// Revision0 offers only msgr2.0.
 	Revision0 bool
 }
 
-// maxSegmentSize is what a preamble can describe.
-const maxSegmentSize = 1<<32 - 1
+// A lossless session keeps at most this many times the send queue's bytes unacknowledged, answers included.
+const retainedFactor = 16
 
 func (c *Config) setDefaults() {
-	c.MaxMessageSize = min(cmp.Or(c.MaxMessageSize, 2<<30), maxSegmentSize)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, 5*time.Second)
 	// A Ceph daemon whose throttle is full answers no keepalive, so silence proves little.
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, 15*time.Minute)
 	c.ResumeWindow = cmp.Or(c.ResumeWindow, 15*time.Minute)
-	if c.Dial == nil {
-		c.Dial = new(net.Dialer).DialContext
-	}
-	if c.Listen == nil {
-		c.Listen = new(net.ListenConfig).Listen
-	}
 }
 
 // A Wire serves a messenger's v2 addresses.
@@ -74,23 +64,33 @@ type Wire struct {
 	host  wire.Host
 	nonce uint32 // Identifies this messenger if it does not listen.
 
-	ctx        context.Context // Ends at Close, and with it the listeners and handshakes.
+	driver                  *driver.Host
+	door                    *core.Door
+	backoff                 backoff.Backoff // Unused; sessions copy it.
+	maxMessage, maxRetained int64
+	window                  int64 // Bounds the small messages of a session that have yet to start.
+
+	ctx        context.Context // Ends with the wire or the endpoint, and with it every listener and socket.
 	cancel     context.CancelFunc
-	goroutines sync.WaitGroup
 	globalSeq  atomic.Uint64
 	rejections atomic.Uint64
 
-	mu       sync.Mutex // A leaf lock.
-	bound    entity.AddrVec
-	learned  netip.Addr                        // Our IP address, as the first peer saw it.
-	reserves map[*budget.Budget]*budget.Budget // By throttle.
+	mu        sync.Mutex // A leaf lock.
+	bound     entity.AddrVec
+	learned   netip.Addr // Our IP address, as the first peer saw it.
+	listeners []transport.Listener
 }
 
 // New returns a wire that neither listens nor dials yet.
 func New(host wire.Host, cfg Config) *Wire {
 	cfg.setDefaults()
-	w := &Wire{cfg: cfg, host: host, nonce: uint32(random()), reserves: make(map[*budget.Budget]*budget.Budget)}
-	w.ctx, w.cancel = context.WithCancel(context.Background())
+	w := &Wire{cfg: cfg, host: host, nonce: uint32(random())}
+	shared := core.Unseal(cfg.Endpoint)
+	limits := &shared.Config
+	w.driver, w.door, w.backoff = shared.Host, shared.Door, backoff.Backoff{Min: limits.MinBackoff, Max: limits.MaxBackoff}
+	w.maxMessage, w.maxRetained, w.window = limits.MaxMessageSize, retainedFactor*limits.SendQueueBytes, limits.MaxWindow
+	w.ctx, w.cancel = context.WithCancel(shared.Host.Life())
+	context.AfterFunc(w.ctx, func() { _ = w.Close() }) // nobody is left to tell
 	// A peer drops dials numbered below the last that it saw from our address.
 	// Starting from the clock lets a restarted process outrank its predecessor.
 	w.globalSeq.Store(uint64(time.Now().UnixMicro()))
@@ -106,7 +106,7 @@ func random() uint64 {
 
 // Bind implements wire.Wire. Each address keeps the nonce that it came with.
 func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, error) {
-	var listeners []net.Listener
+	var listeners []transport.Listener
 	var bound entity.AddrVec
 	closeAll := func() {
 		for _, l := range listeners {
@@ -114,7 +114,7 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 		}
 	}
 	for _, a := range addrs {
-		l, err := w.cfg.Listen(ctx, "tcp", hostPort(a))
+		l, err := w.driver.Listen(ctx, transportAddr(a))
 		if err == nil {
 			listeners, bound = append(listeners, l), append(bound, addrOf(l.Addr(), a.Nonce()))
 			if bound[len(bound)-1].Host() == "" {
@@ -132,9 +132,9 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 		closeAll()
 		return nil, wire.ErrClosed
 	}
-	w.bound = append(w.bound, bound...)
+	w.bound, w.listeners = append(w.bound, bound...), append(w.listeners, listeners...)
 	for _, l := range listeners {
-		w.goroutines.Go(func() { w.listen(l) })
+		w.driver.Serve(l, w.cfg.Log, w.newcomer)
 	}
 	return bound, nil
 }
@@ -146,21 +146,24 @@ func (w *Wire) Dial(peer wire.Peer, policy wire.Policy, c wire.Conn) wire.Sessio
 }
 
 // Close implements wire.Wire.
-func (w *Wire) Close() error {
+func (w *Wire) Close() (err error) {
 	w.mu.Lock()
+	defer w.mu.Unlock()
 	w.cancel()
-	w.mu.Unlock()
-	w.goroutines.Wait()
-	return nil
+	for _, l := range w.listeners {
+		err = errors.Join(err, l.Close())
+	}
+	w.listeners = nil
+	return err
 }
 
-func hostPort(a entity.Addr) string {
-	return net.JoinHostPort(a.Host(), fmt.Sprint(a.AddrPort().Port()))
+func transportAddr(a entity.Addr) transport.Address {
+	return transport.Address{Scheme: transport.TCP, Host: a.Host(), Port: a.AddrPort().Port()}
 }
 
 // addrOf gives a blank address for a network whose addresses are not IP and port.
-func addrOf(a net.Addr, nonce uint32) entity.Addr {
-	at, _ := netip.ParseAddrPort(a.String())
+func addrOf(a transport.Address, nonce uint32) entity.Addr {
+	at, _ := netip.ParseAddrPort(a.HostPort())
 	return entity.CephAddr(entity.KindV2, at, nonce)
 }
 
@@ -228,8 +231,8 @@ func hopeless(err error) bool {
 		errors.Is(err, errNotMsgr2) || errors.Is(err, errWrongPeer)
 }
 
-// chain is errors.Join on one line.
-func chain(first, second error) error {
+// joinErrors is errors.Join on one line.
+func joinErrors(first, second error) error {
 	if first == nil || second == nil {
 		return cmp.Or(first, second)
 	}

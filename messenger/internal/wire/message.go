@@ -1,38 +1,72 @@
 package wire
 
 import (
-	"context"
+	"fmt"
 
+	"github.com/goxio/goxio/internal/engine"
+	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 )
 
-// Header holds the fields of Ceph's message header that are not lengths.
-type Header struct {
-	Seq           uint64 // set by the wire
-	Tid           uint64
-	Type          uint16
-	Priority      uint16
-	Version       uint16
-	CompatVersion uint16
-	DataOffset    uint16
-}
+// To the engine a message is a header and segments: front, middle, and those of the data. So
+// the carrier's checksums are the footer's.
 
-// Payload is the three parts of a message.
-type Payload struct {
-	Front, Middle []byte
-	Data          []mempool.Segment
-}
-
-// DataLen returns the size of the data part.
-func (p *Payload) DataLen() (n int) {
-	for i := range p.Data {
-		n += len(p.Data[i].Bytes)
+// Pack appends the segments of a message to room, and says which lead them.
+func Pack(room []mempool.Segment, front, middle []byte, data []mempool.Segment) (segments []mempool.Segment, has Parts) {
+	if len(front) > 0 {
+		has, room = HasFront, append(room, mempool.Segment{Bytes: front})
 	}
-	return n
+	if len(middle) > 0 {
+		has, room = has|HasMiddle, append(room, mempool.Segment{Bytes: middle})
+	}
+	if has == 0 {
+		return data, 0
+	}
+	return append(room, data...), has
 }
 
-// Len returns the size of all three parts.
-func (p *Payload) Len() int { return len(p.Front) + len(p.Middle) + p.DataLen() }
+// Unpack is the reverse of Pack.
+func Unpack(header []byte, segments []mempool.Segment) (front, middle mempool.Segment, data []mempool.Segment) {
+	has := partsOf(header)
+	if has&HasFront != 0 {
+		front, segments = segments[0], segments[1:]
+	}
+	if has&HasMiddle != 0 {
+		middle, segments = segments[0], segments[1:]
+	}
+	return front, middle, segments
+}
+
+// An Envelope is the part of engine.Envelope that reads and writes headers.
+type Envelope struct{}
+
+// Open implements engine.Envelope.
+func (Envelope) Open(in *engine.Incoming) error {
+	if err := Check(in.Header, len(in.Data)); err != nil {
+		return err
+	}
+	switch kind := KindOf(in.Header); {
+	case kind == KindMessage:
+		in.Tid, in.Priority = le.Uint64(in.Header[16:]), le.Uint16(in.Header[6:])
+	case in.Type == frames.TypeReply:
+		in.Role = engine.Deferral
+	case in.Type == frames.TypeCall && kind != KindEmpty:
+		in.Role = engine.Signal
+	default:
+		return OutOfTurn(kind)
+	}
+	return nil
+}
+
+// OutOfTurn is the error for a kind of message that cannot come now.
+func OutOfTurn(kind Kind) error {
+	return fmt.Errorf("%w: messenger message of kind %d out of turn", ErrProtocol, kind)
+}
+
+var emptyHeader = Bare(KindEmpty)
+
+// Deferral implements engine.Envelope.
+func (Envelope) Deferral() []byte { return emptyHeader }
 
 // Ceph's footer flags.
 const (
@@ -47,46 +81,21 @@ type Footer struct {
 	Flags                        uint8
 }
 
-// A Message is on its way out.
-type Message struct {
-	Header
-	Payload
-	// Outcome, unless nil, gets exactly one call, never from inside TrySend.
-	Outcome Outcome
-	// Call says that the sender awaits an answer. A wire without calls ignores it: the
-	// messenger matches answers by tid.
-	Call bool
-}
-
-// An Outcome learns how a message ended.
-type Outcome interface {
-	// Finish with nil says that the wire is done with the message: the peer has handled it
-	// (xio), acknowledged it (lossless msgr2), or it was written (lossy msgr2). An error
-	// comes from NotSent or Unknown, or is the failure that the peer's handler reported.
-	Finish(err error)
-	// Answer is for wires with calls. The reply is valid as in Conn.Deliver.
-	Answer(h Header, reply Inbound)
-}
-
-// An Inbound is a received message. The wire holds one reference while it delivers it.
-// The last release frees its memory and its place in the throttle.
-type Inbound interface {
-	// Parts may return other slices after Retain, so a wire can deliver straight from
-	// its read buffer and move only what is kept.
-	Parts() (front, middle []byte, data []mempool.Segment)
-	Footer() Footer
-	// Retain is called at most once, during delivery; then Release once, from anywhere.
-	Retain()
-	Release()
-}
-
-// A Call is the way back to a caller, past its throttle. The messenger uses exactly one of
-// Reply, Fail and Defer with success, while it holds the message. None of them blocks.
-type Call interface {
-	Reply(h Header, p Payload) error
-	Fail(cause error) error
-	// Defer tells the caller that an answer, if any, will be an ordinary message.
-	Defer()
-	// Context ends when the caller gives up.
-	Context() context.Context
+// FooterOf returns that of a message, without reading its bytes again.
+func FooterOf(in *engine.Incoming) Footer {
+	if !in.Checked {
+		return Footer{Flags: FlagComplete | FlagNoCRC}
+	}
+	f, has := Footer{Flags: FlagComplete}, partsOf(in.Header)
+	for i, sum := range in.Sums {
+		switch {
+		case i >= has.count():
+			f.DataCRC = joinCRC(f.DataCRC, sum, len(in.Data[i].Bytes))
+		case i == 0 && has&HasFront != 0:
+			f.FrontCRC = sum
+		default:
+			f.MiddleCRC = sum
+		}
+	}
+	return f
 }

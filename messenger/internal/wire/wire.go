@@ -1,20 +1,18 @@
 // Package wire is the boundary between the messenger and the protocols that carry its
 // messages: xio sessions and msgr2.
 //
-// The messenger owns the peer table, the priority queues, the policies with their
-// throttles, calls by tid and dispatch. A wire owns sockets, handshakes, numbering,
-// replay, redialling and crossed dials. One [Session] faces one [Conn] for life.
+// The messenger owns the peer table and the policies, and gives each peer an exchange, which
+// queues, keeps calls, admits and dispatches. A wire owns handshakes, redialling and crossed
+// dials, and provides the exchange's carriers. One [Session] faces one [Conn] for life.
 //
 // Locks: the messenger holds none when it calls a wire, except where a method says so.
-// A wire must hold none when it calls a Conn or an [Outcome], since those run user code
-// that may send.
+// A wire must hold none when it calls a Conn, since that runs user code that may send.
 package wire
 
 import (
 	"context"
 
-	"github.com/goxio/goxio/internal/budget"
-	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/messenger/entity"
 )
 
@@ -26,8 +24,7 @@ type Wire interface {
 	// the addresses are set. It runs under the peer table's lock, so it must not block,
 	// nor call c or the Host before it returns.
 	Dial(peer Peer, policy Policy, c Conn) Session
-	// Close stops listening and waits for the wire's goroutines. The messenger has closed
-	// or aborted every session before.
+	// Close stops listening. The messenger has closed or aborted every session before.
 	Close() error
 }
 
@@ -58,9 +55,6 @@ type Policy struct {
 	Secure     bool // the link must be encrypted
 	// Features are offered to the peer, which must have all of Required.
 	Features, Required entity.Features
-	// Throttle is charged one place and front + middle + data bytes for each message, from
-	// before its payload is read until its last release. It is never nil.
-	Throttle *budget.Budget
 }
 
 // Peer is what a handshake has shown of the other end.
@@ -75,27 +69,15 @@ type Peer struct {
 // A Session is one relationship with a peer, over any number of sockets. Its methods are
 // safe from any goroutine.
 type Session interface {
-	// TrySend numbers m and takes it over without waiting: it copies plain slices and the
-	// list of segments, and retains buffers. It returns ErrFull, unwrapped, while the
-	// session has not come up or has no room; keep that room small, since priorities act
-	// only on what the messenger still holds. Any other error is a cause for which m was
-	// not sent. After an error m.Outcome is never called. The wire may use ctx to
-	// withdraw m, and may ignore it.
-	TrySend(ctx context.Context, m Message) error
-	// Writable waits until TrySend may succeed, and makes a session in standby dial.
-	// It fails only when ctx or the session has ended.
-	Writable(ctx context.Context) error
-	// Flush waits until all that TrySend took is done, as Outcome.Finish means it, and
-	// reports what was lost since the last Flush.
-	Flush(ctx context.Context) error
-	// Ping waits for proof that the peer is alive.
-	Ping(ctx context.Context) error
-	// Buffer returns memory that reaches this peer with the fewest copies.
-	Buffer(ctx context.Context, n int) (*mempool.Buffer, error)
+	// Wanted says that Conn.Wanted may now be true. It runs under the exchange's lock, and must only signal.
+	Wanted()
+	// Signal takes a message whose role is engine.Signal. It must not block.
+	Signal(engine.Ref)
 	// Status describes the present link.
 	Status() Status
-	// Close flushes and ends the session; when ctx ends first, it aborts.
-	Close(ctx context.Context) error
+	// Close ends a session whose outbox has settled; when ctx ends first, it aborts. In a
+	// hurry it does not wait long for a peer that has vanished.
+	Close(ctx context.Context, hurry bool) error
 	// Abort ends the session without waiting. It may be called from inside Conn's methods.
 	Abort(cause error)
 }
@@ -111,27 +93,22 @@ type Status struct {
 	WaitingFor                   string // what holds the session up, if the wire knows
 }
 
-// A Conn is the messenger's side of a Session. The wire calls Up, Down, RemoteReset and
-// Closed one at a time, and Deliver one at a time. The first four run the user's
-// callbacks, and so may block.
+// A Conn is the messenger's side of a Session. The wire calls Up, Open, Down, RemoteReset and
+// Closed one at a time. They run the user's code, and so may block.
 type Conn interface {
-	// Up says that the session was opened or resumed. Call it before TrySend first succeeds
-	// and before the first Deliver.
+	Exchange() *engine.Exchange
+	// Wanted reports whether a session in standby must dial. It takes the exchange's lock.
+	Wanted() bool
+	// Up says that the session was opened or resumed. Call it before the first message arrives.
 	Up(peer Peer)
+	// Open follows the first Up of a carrier, and lets that take messages if it is still attached.
+	Open(carrier engine.Carrier)
 	// Down says that a link failed, or a dial. The session goes on, unless Closed follows.
 	// A cause that matches syscall.ECONNREFUSED is reported to the user as a refusal.
 	Down(cause error)
 	// RemoteReset says that the peer has forgotten the session, which starts afresh with
-	// the next Up. The wire has finished the outcomes of the messages that it dropped.
+	// the next Up. The carrier has detached.
 	RemoteReset(cause error)
-	// Closed comes exactly once and last, also after Close and Abort, when every outcome
-	// has been finished.
+	// Closed comes exactly once and last, also after Close and Abort, when no carrier is attached.
 	Closed(cause error)
-	// Awaits reports whether a call waits for tid. Such a message may bypass the throttle.
-	Awaits(tid uint64) bool
-	// AwaitsAny reports whether any call waits for its answer.
-	AwaitsAny() bool
-	// Deliver hands over a message, which stays valid until Deliver returns unless it is
-	// retained. call is nil unless the wire has calls of its own and this is one.
-	Deliver(h Header, in Inbound, call Call)
 }

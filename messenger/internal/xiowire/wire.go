@@ -26,15 +26,13 @@ import (
 type Config struct {
 	Endpoint *xio.Endpoint
 	Log      *trace.Log
-	// Throttle returns the throttle whose budget is in the policy for that type.
-	Throttle func(entity.Type) *xio.Throttle
 	// Authenticate, unless nil, returns the authenticator for dialling a peer of the given
 	// type or, given zero, for accepting.
 	Authenticate func(dialled entity.Type) xio.Authenticator
 	// Verify, unless nil, checks what a peer that dialled us claims against its Identity.
 	Verify func(wire.Peer) error
 
-	AlignData, NoUpgrade, OwnLinks bool
+	NoUpgrade, OwnLinks bool
 }
 
 // A Wire implements wire.Wire.
@@ -76,7 +74,7 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 func (w *Wire) Dial(peer wire.Peer, policy wire.Policy, c wire.Conn) wire.Session {
 	s := w.newSession(peer, policy, c)
 	s.dialled, s.lossy = true, policy.Lossy
-	s.post(s.dial)
+	s.tasks.Post(s.dial)
 	return s
 }
 

@@ -3,6 +3,7 @@ package script
 
 import (
 	"bytes"
+	"context"
 	"time"
 
 	"github.com/goxio/goxio/internal/core"
@@ -31,7 +32,7 @@ func NewRig(adjust func(*core.LinkConfig)) *Rig {
 	r := &Rig{Host: &virtual.Host{Clock: virtual.NewClock(1)}}
 	r.Connect = func(_ transport.Address, link core.Link) { r.Dialled = append(r.Dialled, r.start(link)) }
 	r.Config = core.LinkConfig{
-		Host: r.Host, Incarnation: 1, Checksums: true, MaxBody: 1000, MaxChannels: 8, MaxLinks: 8, MaxHandshakes: 4,
+		Host: r.Host, Incarnation: 1, Checksums: true, MaxBody: 1000, MaxChannels: 8, Door: core.NewDoor(8, 4),
 		HandshakeTimeout: 3 * time.Second, PeerTimeout: 8 * time.Second, Linger: 2 * time.Second,
 	}
 	if adjust != nil {
@@ -68,6 +69,7 @@ type Peer struct {
 	Closed bool
 
 	rig      *Rig
+	turn     core.Turn
 	unread   []byte
 	farewell wire.Farewell
 }
@@ -111,10 +113,11 @@ func (p *Peer) Greet() *Peer {
 // Write gives the nexus the pieces in one read, and settles.
 func (p *Peer) Write(pieces ...[]byte) {
 	if !p.Closed {
-		data, turn := bytes.Join(pieces, nil), core.Turn{MayRun: true}
-		p.Link.Input(0, data, &turn)
-		if clear(data); turn.Work != nil {
-			p.rig.Go(turn.Work.Job())
+		data := bytes.Join(pieces, nil)
+		p.turn.Begin(true)
+		p.turn.Feed(p.Link, 0, data)
+		if clear(data); p.turn.Work != nil {
+			p.rig.Go(p.turn.Work.Job())
 		}
 	}
 	p.rig.Settle()
@@ -141,11 +144,13 @@ func (p *Peer) Farewell() wire.Farewell {
 // A port is a Peer as the nexus sees it.
 type port struct{ p *Peer }
 
-func (p port) Info() transport.Info     { return p.p.Info }
-func (p port) Placer() transport.Placer { return p.p.Placer }
-func (p port) Lender() transport.Lender { return p.p.Lender }
-func (p port) Await(chan struct{})      { p.Flush() }
-func (p port) Notify()                  { p.p.rig.After(0, p.Flush) }
+func (p port) Info() transport.Info                 { return p.p.Info }
+func (p port) Placer() transport.Placer             { return p.p.Placer }
+func (p port) Lender() transport.Lender             { return p.p.Lender }
+func (p port) Await(context.Context, chan struct{}) { p.Flush() }
+func (p port) Activity() uint32                     { return p.p.turn.Activity() }
+func (port) Resume()                                { panic("a nexus never pauses") }
+func (p port) Notify()                              { p.p.rig.After(0, p.Flush) }
 
 func (p port) Flush() {
 	for more := !p.p.Deaf && !p.p.Closed; more; {

@@ -22,6 +22,7 @@ type Clock struct {
 	events  events
 	numbers uint64
 	waits   []wait
+	task    *task // that is running, if any
 }
 
 type event struct {

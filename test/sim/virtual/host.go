@@ -61,6 +61,24 @@ func (h *Host) AfterDone(ctx context.Context, f func()) (stop func() bool) {
 	}
 }
 
+// WithDeadline implements core.Host.
+func (h *Host) WithDeadline(parent context.Context, at core.Time) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(parent)
+	timer := h.NewTimer(func() { cancel(context.DeadlineExceeded) })
+	timer.Reset(at - h.Now())
+	return timed{ctx, h.Epoch().Add(at)}, func() {
+		timer.Stop()
+		cancel(nil)
+	}
+}
+
+type timed struct {
+	context.Context
+	deadline time.Time
+}
+
+func (t timed) Deadline() (time.Time, bool) { return t.deadline, true }
+
 // A Context ends at a virtual time.
 type Context struct {
 	deadline time.Time

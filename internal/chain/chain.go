@@ -1,0 +1,77 @@
+// Package chain is a doubly linked list whose nodes lie inside its values, so that it never allocates.
+package chain
+
+import "iter"
+
+// A Node is a value's place in at most one List.
+type Node[T any] struct {
+	value      *T // nil outside a list
+	prev, next *Node[T]
+}
+
+// Listed reports whether the node is in a list.
+func (n *Node[T]) Listed() bool { return n.value != nil }
+
+// Next returns the value behind this one, or nil.
+func (n *Node[T]) Next() *T {
+	if n.next == nil {
+		return nil
+	}
+	return n.next.value
+}
+
+// A List keeps its values in the order in which they were pushed. The zero List is empty.
+type List[T any] struct {
+	first, last *Node[T]
+	length      int
+}
+
+// Len returns the number of values.
+func (l *List[T]) Len() int { return l.length }
+
+// First returns the oldest value, or nil.
+func (l *List[T]) First() *T {
+	if l.first == nil {
+		return nil
+	}
+	return l.first.value
+}
+
+// Push appends v, whose node n is in no list.
+func (l *List[T]) Push(n *Node[T], v *T) {
+	if n.value, n.prev = v, l.last; l.last == nil {
+		l.first = n
+	} else {
+		l.last.next = n
+	}
+	l.last = n
+	l.length++
+}
+
+// Remove takes out the value whose node n is in l.
+func (l *List[T]) Remove(n *Node[T]) {
+	if n.prev == nil {
+		l.first = n.next
+	} else {
+		n.prev.next = n.next
+	}
+	if n.next == nil {
+		l.last = n.prev
+	} else {
+		n.next.prev = n.prev
+	}
+	*n = Node[T]{}
+	l.length--
+}
+
+// All yields the values in order. The one in hand may be removed meanwhile, and no other.
+func (l *List[T]) All() iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		for n := l.first; n != nil; {
+			v := n.value
+			if n = n.next; !yield(v) {
+				return
+			}
+		}
+	}
+}

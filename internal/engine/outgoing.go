@@ -1,0 +1,206 @@
+package engine
+
+import (
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"github.com/goxio/goxio/internal/chain"
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+)
+
+const (
+	// CopyBelow is the size below which copying is cheaper than counting a reference.
+	CopyBelow = 512
+	// recordSize is what a queue is charged for a message's record.
+	recordSize = 384
+)
+
+// A Class says whose room a message takes.
+type Class uint8
+
+// The classes.
+const (
+	Ordinary Class = iota
+	// Urgent messages have room of their own, so that a backlog of others keeps none out.
+	Urgent
+	// An Answer is a reply that travels among requests, known by its tid. It needs no room.
+	Answer
+	// A Control message of the Envelope's needs no room, and no open outbox.
+	Control
+	laneReply
+)
+
+// An Outgoing is a message from when it is submitted until the peer has it. All its bytes are
+// its own copies, or lie in buffers that it holds a reference to.
+type Outgoing struct {
+	wire.Message
+	Size     int
+	Deadline core.Time
+	Since    Stamp
+	// Exposed is the carrier's: the message went out whole at least once.
+	Exposed bool
+
+	counted bool // Data holds references
+	class   Class
+	charge  int64 // to its class
+	copied  int64 // into a buffer, by the outbox
+	call    *call // unless the carrier's reply will name it
+	queued
+	segments [3]mempool.Segment
+	storage
+}
+
+func (x *Exchange) newOutgoing(t wire.Type, class Class, header []byte, data []mempool.Segment, size int) *Outgoing {
+	m := takeSpare(&x.records.outgoing)
+	if m == nil {
+		m = new(Outgoing)
+	}
+	m.Type, m.Flags, m.Slot, m.Detail = t, 0, 0, 0
+	m.Deadline, m.Since, m.Exposed, m.class = 0, x.shared.stamp(), false, class
+	m.fill(header, data, size)
+	return m
+}
+
+func (m *Outgoing) fill(header []byte, data []mempool.Segment, size int) {
+	m.Size, m.charge = size, int64(recordSize+len(header)+size)
+	if len(data) == 1 && len(header)+size <= len(m.small) {
+		m.holdTiny(header, data[0].Bytes)
+	} else {
+		m.hold(header, data)
+	}
+}
+
+// hold keeps copies of, or references to, the parts of a message.
+func (m *Outgoing) hold(header []byte, data []mempool.Segment) {
+	copied := m.Size
+	if m.Size >= CopyBelow {
+		for i := range data {
+			if data[i].Buffer != nil {
+				copied -= len(data[i].Bytes)
+				m.counted = true
+			}
+		}
+	}
+	room := m.take(len(header) + copied)
+	m.Header, room = keep(room, header)
+	m.Data = m.segments[:0]
+	for _, segment := range data {
+		if m.counted && segment.Buffer != nil {
+			segment.Buffer.Retain()
+		} else {
+			segment.Buffer = nil
+			segment.Bytes, room = keep(room, segment.Bytes)
+		}
+		m.Data = append(m.Data, segment)
+	}
+}
+
+// holdTiny is hold for one segment that fits into the record, together with the header.
+func (m *Outgoing) holdTiny(header, data []byte) {
+	split, end := len(header), len(header)+len(data)
+	m.Header, m.segments[0], m.Data = m.small[:split], mempool.Segment{Bytes: m.small[split:end]}, m.segments[:1]
+	if split > 0 {
+		copy(m.Header, header)
+	}
+	copy(m.small[split:end], data)
+}
+
+func (m *Outgoing) dropData() {
+	if m.counted {
+		for i := range m.Data {
+			if b := m.Data[i].Buffer; b != nil {
+				b.Release()
+			}
+		}
+		m.counted, m.segments = false, [3]mempool.Segment{}
+	}
+	m.free()
+}
+
+// discharge gives back what m takes of its class, and all its memory.
+func (x *Exchange) discharge(m *Outgoing) {
+	switch m.class {
+	case Ordinary, Urgent:
+		x.Out.room.used[m.class].bytes -= m.charge
+	case Answer, laneReply:
+		x.replies.remove(m)
+	}
+	if m.charge = 0; m.copied > 0 {
+		x.Out.copier.done(x, m.copied)
+		m.copied = 0
+	}
+	if m.counted || m.borrowed != nil {
+		m.dropData()
+	}
+}
+
+// Void leaves a tombstone of a message that was taken. It keeps its number, and is answered like it.
+func (o *Outbox) Void(m *Outgoing) {
+	o.x.discharge(m)
+	m.Header, m.Data, m.Size, m.Flags = nil, nil, 0, wire.FlagVoid
+}
+
+// measure checks a message, and returns the size of its data and how much of that lies in no buffer.
+func measure(header []byte, data []mempool.Segment) (size, plain int, err error) {
+	if len(header) > wire.MaxHeader || len(data) > wire.MaxSegments {
+		return 0, 0, fmt.Errorf("%w: a header of %d bytes and %d segments; the limits are %d and %d",
+			core.ErrTooLarge, len(header), len(data), wire.MaxHeader, wire.MaxSegments)
+	}
+	for i := range data {
+		s := &data[i]
+		if size += len(s.Bytes); s.Buffer == nil {
+			plain += len(s.Bytes)
+		} else if !InBuffer(*s) {
+			return 0, 0, fmt.Errorf("the bytes of segment %d lie outside its buffer", i)
+		}
+	}
+	return size, plain, nil
+}
+
+// InBuffer reports whether a segment's bytes lie within its buffer, which is not nil.
+func InBuffer(s mempool.Segment) bool {
+	whole := s.Buffer.Bytes()
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(s.Bytes))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
+	return len(s.Bytes) == 0 || len(s.Bytes) <= len(whole) && offset <= uintptr(len(whole)-len(s.Bytes))
+}
+
+// A gathered is a message's segments, with the plain ones copied into a buffer.
+type gathered struct {
+	data   []mempool.Segment
+	buffer *mempool.Buffer
+}
+
+var spareGathered = sync.Pool{New: func() any { return new(gathered) }}
+
+// gather takes over the reference to b. It runs without the lock.
+func gather(data []mempool.Segment, b *mempool.Buffer) *gathered {
+	g, room := spareGathered.Get().(*gathered), b.Bytes()
+	for _, s := range data {
+		if s.Buffer == nil {
+			n := copy(room, s.Bytes)
+			s, room = mempool.Segment{Bytes: room[:n], Buffer: b}, room[n:]
+		}
+		g.data = append(g.data, s)
+	}
+	g.buffer = b
+	return g
+}
+
+func (g *gathered) release() {
+	g.buffer.Release()
+	clear(g.data)
+	g.data, g.buffer = g.data[:0], nil
+	spareGathered.Put(g)
+}
+
+// queued is what a message needs while it is in the queue.
+type queued struct {
+	node     chain.Node[Outgoing]
+	arrival  uint64
+	priority uint16
+	draft    Draft
+	features uint64 // that draft was encoded for
+}

@@ -1,0 +1,68 @@
+package engine
+
+import "github.com/goxio/goxio/internal/wire"
+
+const (
+	// While all peers' large replies fill their part of the pool, each peer's limit is this many times lower.
+	crowdedFactor = 64
+	// Two ends that ask each other by tid, each with answers stuck behind the other's requests,
+	// could stop each other for good. So there the limit is this many times higher.
+	mutualFactor = 16
+	// ackSlack is how many replies may wait for an acknowledgement that is merely lazy.
+	ackSlack = 128
+)
+
+// A replyLedger counts what the peer is owed. A peer that does not take its replies gets no
+// new request started, and so no more of them.
+type replyLedger struct {
+	x          *Exchange
+	unanswered int   // calls and receipts that have started
+	count      int   // replies that the carrier has
+	bytes      int64 // of those
+	answers    int64 // bytes of answers by tid
+	asked      bool  // this end has sent a request with a tid
+	listening  bool  // the carrier reads whatever the peer writes
+}
+
+func (r *replyLedger) add(m *Outgoing) { r.change(m, m.charge) }
+
+func (r *replyLedger) remove(m *Outgoing) { r.change(m, -m.charge) }
+
+func (r *replyLedger) change(m *Outgoing, bytes int64) {
+	if m.class == Answer {
+		r.answers += bytes
+	} else {
+		r.bytes += bytes
+	}
+	if m.Size > r.x.shared.Small {
+		r.x.shared.memory.AddReplies(bytes)
+	}
+}
+
+func (r *replyLedger) limit(held int64) int64 {
+	limit := r.x.shared.ReplyBytes
+	if held >= limit/crowdedFactor && r.x.shared.memory.RepliesPileUp() {
+		return limit/crowdedFactor + 1
+	}
+	return limit
+}
+
+// backedUp reports whether the peer must take replies before a request of type t starts.
+func (r *replyLedger) backedUp(t wire.Type) bool {
+	if r.answers > 0 && r.answers >= r.answerLimit() && r.x.carrier != nil && !r.x.carrier.Sealed() {
+		return true
+	}
+	return t != wire.TypeSend && (r.count >= r.x.shared.MaxCalls+ackSlack || r.bytes >= r.limit(r.bytes))
+}
+
+func (r *replyLedger) answerLimit() int64 {
+	if r.asked && !r.listening {
+		return mutualFactor * r.x.shared.ReplyBytes
+	}
+	return r.limit(r.answers)
+}
+
+// allows reports whether a request of type t may start.
+func (r *replyLedger) allows(t wire.Type) bool {
+	return !r.backedUp(t) && (t == wire.TypeSend || r.unanswered < r.x.shared.MaxCalls)
+}

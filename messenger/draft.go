@@ -1,0 +1,52 @@
+package messenger
+
+import (
+	"bytes"
+	"slices"
+	"sync/atomic"
+
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/messenger/entity"
+)
+
+// A draft is a message that has an Encode, with its own copy of every plain slice. It implements engine.Draft.
+type draft struct {
+	msg  Message
+	refs atomic.Int32
+}
+
+// newDraft returns a draft with one reference.
+func newDraft(msg *Message) *draft {
+	d := &draft{msg: *msg}
+	d.msg.Front, d.msg.Middle, d.msg.Data = bytes.Clone(msg.Front), bytes.Clone(msg.Middle), slices.Clone(msg.Data)
+	for i, s := range d.msg.Data {
+		if s.Buffer == nil {
+			d.msg.Data[i].Bytes = bytes.Clone(s.Bytes)
+		} else {
+			s.Buffer.Retain()
+		}
+	}
+	d.Retain()
+	return d
+}
+
+func (d *draft) Encode(features uint64) (header []byte, data []mempool.Segment, err error) {
+	msg, err := d.msg.encoded(entity.Features(features))
+	header, data = new(packed).pack(&msg)
+	return header, data, err
+}
+
+func (d *draft) Size() int64 { return int64(len(d.msg.Front) + len(d.msg.Middle) + d.msg.DataLen()) }
+
+func (d *draft) Retain() { d.refs.Add(1) }
+
+func (d *draft) Release() {
+	if d.refs.Add(-1) > 0 {
+		return
+	}
+	for _, s := range d.msg.Data {
+		if s.Buffer != nil {
+			s.Buffer.Release()
+		}
+	}
+}

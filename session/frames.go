@@ -1,0 +1,79 @@
+package session
+
+import (
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/session/internal/lane"
+)
+
+// This file takes each frame to the part that it is for.
+
+func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Turn) (err error) {
+	s := c.s
+	x := s.lock()
+	s.lanes.Touch()
+	input := lane.Input{Turn: turn, InPlace: x.In.Begin(turn)}
+	for len(frames) > 0 && err == nil {
+		f := wire.Frame(frames)
+		frames = frames[min(f.Size(), len(frames)):] // a chunk comes without its body
+		switch t := f.Type(); {
+		case !c.inUse() || t >= wire.TypeAuth:
+			err = c.control(f)
+		case t.IsMessage():
+			turn.Messages++
+			if s.closing.peerBegun && t != wire.TypeReply && f.Seq() > s.closing.peerLast {
+				err = wire.Violation("%s number %d follows the FIN", t, f.Seq())
+			} else if err = s.lanes.ReceiveMessage(f, loan, &input); err == nil {
+				loan = nil
+			}
+		case t == wire.TypeRemote || t == wire.TypeChunk && f.Has(wire.FlagRemote):
+			err = s.useMemory().Receive(f)
+		default:
+			err = s.lanes.ReceiveSignal(f)
+		}
+	}
+	if loan != nil {
+		loan.Release()
+	}
+	if !x.Carries(&s.lanes) { // the exchange settles only its carrier
+		s.lanes.Settle(false)
+	}
+	x.UnlockAndFlush()
+	return err
+}
+
+func (c *connection) Land(f wire.Frame) (to mempool.Segment, verify bool, err error) {
+	s := c.s
+	defer s.lock().Unlock()
+	switch {
+	case !c.inUse():
+		return to, false, c.control(f)
+	case !f.Has(wire.FlagRemote):
+		return s.lanes.Landing(f)
+	}
+	if to, err = s.useMemory().Landing(f); err != nil {
+		return mempool.Segment{}, false, err
+	}
+	to.Buffer.Retain()
+	return to, c.outlet.Link.Checksums, nil
+}
+
+func (c *connection) Output(b *core.Batch) (more bool) {
+	s := c.s
+	defer s.lock().Unlock()
+	switch {
+	case !c.inUse():
+		return false
+	case s.memory != nil:
+		return s.lanes.Output(b, s.memory.Output)
+	}
+	return s.lanes.Output(b, nil)
+}
+
+func (c *connection) Remind() {
+	defer c.s.lock().Unlock()
+	if c.inUse() {
+		c.s.lanes.Remind()
+	}
+}

@@ -1,0 +1,147 @@
+package lane
+
+import (
+	"math"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/wire"
+)
+
+// Output writes control frames first. Then each kind of data gets at least one frame,
+// however full the batch, so that none starves. beside writes what shares the connection.
+func (p *Pair) Output(b *core.Batch, beside func(*core.Batch) bool) (more bool) {
+	p.Touch()
+	if p.acks.controlDue {
+		p.writeControl(b)
+	}
+	for lane := Replies; lane >= Requests; lane-- {
+		l := &p.out[lane]
+		if (lane == Requests || l.next <= l.ring.Last()) && p.writeHeads(b, lane) {
+			more = true
+		}
+		if l.due.Len() > 0 && p.writeChunks(b, lane) {
+			more = true
+		}
+	}
+	if beside != nil && beside(b) {
+		more = true
+	}
+	if p.probeDue() {
+		p.acks.probeSent = p.x.Out.FlushMark()
+		p.conn.WriteWords(b, wire.TypeProbe, 0, p.acks.probeSent)
+	}
+	p.x.Out.Serve()
+	p.queued = more
+	return more
+}
+
+// sendControl has the next turn write whatever control frames are due.
+func (p *Pair) sendControl(direct bool) {
+	p.acks.controlDue = true
+	p.Wake(direct)
+}
+
+func (p *Pair) writeControl(b *core.Batch) {
+	c := p.conn
+	if p.acks.controlDue = false; p.acks.want == ackNow {
+		p.writeAck(b)
+	}
+	for lane := range p.in {
+		p.writeGrants(b, lane)
+		if l := &p.out[lane]; l.yielding > 0 {
+			c.WriteWords(b, wire.TypeYield, laneFlag(lane), uint64(l.yielding))
+			l.yielding = 0
+		}
+	}
+	for _, cancel := range p.acks.cancels {
+		c.Log.Trace("cancel sent", zap.Uint64("seq", cancel.seq))
+		c.WriteWords(b, wire.TypeCancel, cancel.flags, cancel.seq)
+	}
+	p.acks.cancels = p.acks.cancels[:0]
+}
+
+var waitCredit = &engine.Wait{For: "peer's window", Setting: "the peer's Config.MaxWindow, throttle or handlers", Text: "credit in the peer's window"}
+
+// writeHeads may overdraw the window by one message, so that any window admits any message.
+// A request gets its number only here, when it can go.
+func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
+	l, c := &p.out[lane], p.conn
+	channel, link, tracing := c.Channel.ID(), c.Link, p.log.On()
+	var now core.Time
+	first := true
+	for ; ; first = false {
+		var queued *engine.Outgoing
+		if l.next > l.ring.Last() {
+			if lane == Requests {
+				queued = p.nextQueued()
+			}
+			if queued == nil {
+				break
+			}
+		}
+		if l.spent >= l.limit {
+			if !l.wanting {
+				p.setWanting(l, true)
+				c.WriteWords(b, wire.TypeWant, laneFlag(lane))
+			}
+			break
+		}
+		if !first && b.Full() {
+			return true
+		}
+		if queued != nil {
+			p.take(queued)
+		}
+		e := l.ring.At(l.next)
+		m := e.m
+		if m.Flags &^= wire.FlagAnnounced | wire.FlagLent | wire.FlagEager; m.Size > link.MaxBody {
+			p.offer(b, l, e)
+		}
+		if m.Deadline != 0 {
+			if now == 0 {
+				now = p.cfg.Host.Now()
+			}
+			m.Detail = millisecondsLeft(m.Deadline - now)
+		}
+		start := len(b.Frames)
+		b.Frames = wire.AppendMessage(b.Frames, &m.Message, channel, link.Checksums)
+		l.spent += wire.Cost(len(b.Frames)-start, len(m.Data))
+		if e.transfer == nil {
+			m.Exposed, l.risked = true, true
+		}
+		if tracing {
+			c.Log.Trace("message sent", append(messageFields(m.Type, m.Seq, len(m.Header), len(m.Data), m.Size),
+				zap.Bool("announced", e.transfer != nil), zap.Bool("eager", m.Flags&wire.FlagEager != 0), zap.Bool("replay", m.Seq <= l.highest))...)
+		}
+		l.highest = max(l.highest, l.next)
+		l.next++
+	}
+	// Only an ack makes room now, and the peer may be saving it for later.
+	if !first && p.x.Out.NeedsAck(lane == Replies) {
+		c.WriteWords(b, wire.TypeProbe, 0, 0)
+	}
+	return false
+}
+
+func (p *Pair) setWanting(l *sender, wanting bool) {
+	if l.wanting = wanting; !p.attached() {
+		return
+	}
+	if p.out[Requests].wanting || p.out[Replies].wanting {
+		p.x.SetWait(waitCredit)
+	} else {
+		p.x.SetWait(nil)
+	}
+}
+
+// millisecondsLeft rounds up, so that the handler's deadline never precedes the caller's.
+func millisecondsLeft(d time.Duration) uint32 {
+	if ms := d/time.Millisecond + 1; ms <= math.MaxUint32 {
+		return uint32(max(ms, 1))
+	}
+	return 0
+}

@@ -1,0 +1,156 @@
+package lane
+
+import (
+	"errors"
+
+	"go.uber.org/zap"
+
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/ring"
+	"github.com/goxio/goxio/internal/wire"
+)
+
+// maxStuck is how many connections in a row may fail to get one message through.
+const maxStuck = 100
+
+// ErrStuck ends a session that resumes again and again without getting one message through.
+var ErrStuck = errors.New("the link keeps failing at the same message")
+
+// A sender is the sending half of a lane. Heads go out in order of their numbers; the
+// data of large messages follows as it is granted, or at once if it is eager.
+type sender struct {
+	ring    ring.Ring[entry] // numbered, and not yet acknowledged
+	next    uint64           // the next head for this connection
+	highest uint64           // the highest head sent on any
+
+	// The peer's window, on this connection.
+	spent, limit, standing int64
+	wanting                bool // the peer knows that we wait for credit
+	yielding               int64
+	transfers
+
+	risked bool // data went out on this connection
+	stuck  int
+}
+
+type entry struct {
+	m        *engine.Outgoing
+	transfer *transfer // if it was announced on this connection
+}
+
+func (l *sender) rewind(credit int64, eager, warm bool) {
+	l.next, l.risked = l.ring.First(), false
+	l.spent, l.limit, l.yielding = 0, credit, 0
+	for seq := l.next; seq <= l.ring.Last(); seq++ {
+		l.endTransfer(l.ring.At(seq))
+	}
+	l.restart(eager, warm)
+}
+
+func (l *sender) shrink() {
+	if l.transfers.shrink(); l.ring.Len() == 0 {
+		l.ring.Reset(l.ring.Last())
+	}
+}
+
+func messageFields(t wire.Type, seq uint64, header, segments, size int) []zap.Field {
+	return []zap.Field{
+		zap.Stringer("kind", t), zap.Uint64("seq", seq),
+		zap.Int("header_bytes", header), zap.Int("segments", segments), zap.Int("data_bytes", size),
+	}
+}
+
+func (p *Pair) number(l *sender, m *engine.Outgoing) uint64 {
+	seq := l.ring.Push(entry{m: m})
+	p.Traffic.MessagesOut++
+	p.Traffic.BytesOut += uint64(m.Size)
+	if p.log.On() {
+		p.log.Trace("message queued", messageFields(m.Type, seq, len(m.Header), len(m.Data), m.Size)...)
+	}
+	return seq
+}
+
+func (p *Pair) nextQueued() *engine.Outgoing {
+	if p.sealed || !p.attached() {
+		return nil
+	}
+	return p.x.Out.Next()
+}
+
+func (p *Pair) take(m *engine.Outgoing) { p.x.Out.Take(m, p.number(&p.out[Requests], m)) }
+
+// Reply implements engine.Carrier.
+func (p *Pair) Reply(m *engine.Outgoing, direct bool) {
+	m.Seq = p.number(&p.out[Replies], m)
+	p.Wake(direct)
+}
+
+// Wake implements engine.Carrier.
+func (p *Pair) Wake(direct bool) {
+	if port := p.Lend(); port != nil {
+		p.x.Write(port, direct)
+	}
+}
+
+// Lend implements engine.Carrier.
+func (p *Pair) Lend() core.Port {
+	if p.queued || p.conn == nil {
+		return nil
+	}
+	p.queued = true
+	p.conn.Channel.Wake()
+	return p.conn.Link.Port
+}
+
+// acknowledge forgets every message through seq.
+func (p *Pair) acknowledge(l *sender, seq uint64) {
+	if l.ring.First() > seq {
+		return
+	}
+	tracing := p.log.On()
+	for l.ring.First() <= seq {
+		e := l.ring.Pop()
+		if tracing {
+			p.log.Trace("message acknowledged", zap.Stringer("kind", e.m.Type), zap.Uint64("seq", e.m.Seq))
+		}
+		if e.transfer != nil {
+			l.delivered(&e)
+		}
+		p.x.Out.Acknowledge(e.m)
+	}
+	l.stuck, l.risked = 0, false
+}
+
+// Exposed implements engine.Carrier. Only the ring can hold a message that never went out whole.
+func (p *Pair) Exposed(seq uint64) bool {
+	l := &p.out[Requests]
+	return !l.ring.Has(seq) || l.ring.At(seq).m.Exposed
+}
+
+// Withdraw implements engine.Carrier.
+func (p *Pair) Withdraw(seq uint64, expired bool) {
+	if l := &p.out[Requests]; l.ring.Has(seq) {
+		l.endTransfer(l.ring.At(seq))
+		p.x.Out.Void(l.ring.At(seq).m)
+	}
+	p.cancel(seq, expired)
+}
+
+type cancellation struct {
+	seq   uint64
+	flags wire.Flags
+}
+
+// cancel tells the peer to drop a request, if it has heard of it.
+func (p *Pair) cancel(seq uint64, expired bool) {
+	if p.conn == nil || seq >= p.out[Requests].next {
+		return
+	}
+	var flags wire.Flags
+	if expired {
+		flags = wire.FlagFailed
+	}
+	p.acks.cancels = append(p.acks.cancels, cancellation{seq, flags})
+	p.sendControl(true)
+}
