@@ -2,7 +2,8 @@
 // collector does not manage, so that an adapter or the kernel can work on them in place.
 //
 // A pool maps slabs as it needs them, up to a hard limit, and cuts each into buffers of
-// one size class. Buffers of 4 KiB and more start on a page boundary, as O_DIRECT needs.
+// one size class. It unmaps those that have been idle for a few seconds.
+// Buffers of 4 KiB and more start on a page boundary, as O_DIRECT needs.
 // A new buffer's contents are unspecified.
 package mempool
 
@@ -45,6 +46,7 @@ type Pool struct {
 	classes      [classCount]class
 	waiters      []*waiter
 	closed       bool
+	sweepPlanned bool
 	gets, misses uint64
 	hugeFallback error
 	oldest       cohort
@@ -154,7 +156,7 @@ func (p *Pool) take(n int, firstInLine bool) (*Buffer, error) {
 	c.free = c.free[:len(c.free)-1]
 	b.bytes, b.era = b.bytes[:n], p.oldest.era
 	b.refs.Store(1)
-	b.slab.inUse++
+	b.slab.inUse, b.slab.stale = b.slab.inUse+1, false
 	p.gets++
 	return b, nil
 }
@@ -167,6 +169,8 @@ func (p *Pool) put(b *Buffer) {
 	s.class.free = append(s.class.free, b)
 	if s.inUse--; s.inUse == 0 && (p.closed || len(s.memory) > maxIdleSlab) {
 		p.unmap(s)
+	} else if s.inUse == 0 {
+		p.planSweep()
 	}
 	p.serveWaiters()
 }

@@ -42,6 +42,7 @@ type slab struct {
 	pool          *Pool
 	class         *class
 	inUse         int
+	stale         bool // nobody has used it since the last sweep
 	pages         pageKind
 	registrations atomic.Pointer[[]registration]
 }
