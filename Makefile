@@ -2,7 +2,7 @@
 
 LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/goxio/bin/golangci-lint
 GUEST := $(CURDIR)/scripts/rdma-vm
-MODULES := $(dir $(wildcard go.mod bench/go.mod))
+MODULES := $(shell scripts/modules)
 FUZZTIME ?= 10s
 LIBRARY := ./mempool ./xio/... ./messenger/... ./observe/admin
 UNOPTIMISED := -gcflags 'all=-N -l'
@@ -22,7 +22,7 @@ test: setup ## every check: lint, builds, and tests with the race detector, Ceph
 # ends with compiling the tests of test-host.
 behind-guest:
 	@for target in lint cross api; do nice -n 19 $(MAKE) $$target || exit; done
-	@nice -n 19 go test -race -exec true ./... >/dev/null
+	@for module in $(MODULES); do nice -n 19 go -C $$module test -race -exec true ./... >/dev/null || exit; done
 
 setup:
 	@scripts/setup make rdma guest ceph lint apidiff
@@ -34,7 +34,7 @@ lint: ## golangci-lint, with and without the RDMA binding
 
 build: ## build and vet, with and without the RDMA binding
 	@scripts/setup rdma
-	for module in $(MODULES); do go -C $$module build ./... && go -C $$module vet ./... || exit; done
+	for module in $(MODULES); do go -C $$module build -o /dev/null ./... && go -C $$module vet ./... || exit; done
 	go build -tags rdma ./...
 	go vet -tags rdma ./...
 
@@ -51,7 +51,7 @@ api: ## compare the public API with what users were promised
 # The runner does the same for every skip that it does not expect.
 test-host: ## the tests that run on this machine: with the race detector, and without it those that need that
 	@scripts/setup make rdma ceph
-	go mod download
+	for module in $(MODULES); do go -C $$module mod download || exit; done
 	for module in $(MODULES); do GOXIO_REQUIRE=1 go run ./test/runner $$module || exit; done
 
 test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
