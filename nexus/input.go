@@ -148,7 +148,8 @@ func (in *reader) measureRun(p []byte) (size int) {
 }
 
 func ordinary(f wire.Frame) bool {
-	return f.Type() < wire.TypeDetach && f.Type() != wire.TypeChunk && !f.Has(wire.FlagOpen|wire.FlagLent)
+	t := f.Type()
+	return (t < wire.TypeDetach && t != wire.TypeChunk || t == wire.TypeStream) && !f.Has(wire.FlagOpen|wire.FlagLent)
 }
 
 // lookUp may return a channel that went with its link a moment ago; streams expect that.

@@ -89,7 +89,7 @@ func (c *connection) receiveFinAck() error {
 // drain; but until the peer has left it too, it would take the ack to mean "all handled".
 func (c *connection) checkDrained() {
 	s := c.s
-	if c.finPending && c != s.conns.retiring && (!c.inUse() || s.lanes.Handled() >= s.closing.peerLast && !s.lanes.OwesReplies() && !s.accessing()) {
+	if c.finPending && c != s.conns.retiring && (!c.inUse() || s.lanes.Handled() >= s.closing.peerLast && !s.lanes.OwesReplies() && !s.accessing() && !s.streaming()) {
 		_ = c.fire(eventDrained, nil) // valid in every state in which a FIN can be pending
 	}
 }
@@ -108,6 +108,7 @@ func (s *machine) refuse(cause error) {
 		return
 	}
 	s.closing.refusal = cause
+	s.wakeOpeners()
 	if s.lanes.Closing(); s.route != nil {
 		s.route.Stay()
 	}
@@ -150,7 +151,7 @@ func (s *machine) StopClosing(cause error) {
 
 // quiet reports whether ending now would lose nothing that this end knows of.
 func (s *machine) quiet() bool {
-	return !s.lanes.MayLose() && !s.accessing() && !s.lanes.OwesReplies() && s.allHandled()
+	return !s.lanes.MayLose() && !s.accessing() && !s.cutsStreams() && !s.lanes.OwesReplies() && s.allHandled()
 }
 
 func (s *machine) allHandled() bool {
@@ -159,7 +160,7 @@ func (s *machine) allHandled() bool {
 
 // owesOnlyReplies reports whether all that is left here would need the peer, and is for the peer's sake.
 func (s *machine) owesOnlyReplies() bool {
-	return !s.lanes.MayLose() && !s.accessing() && (s.lanes.Handled() >= s.lanes.Arrived() || s.exchange.Load().OwesOnlyReplies())
+	return !s.lanes.MayLose() && !s.accessing() && !s.mayLoseStreamData() && (s.lanes.Handled() >= s.lanes.Arrived() || s.exchange.Load().OwesOnlyReplies())
 }
 
 // mayGiveUpOnPeer is false while the peer may be bound to a new connection already, and sending on it.

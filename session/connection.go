@@ -25,7 +25,7 @@ type connections struct {
 	retiring *connection // left by a move; closed by FIN once the next is bound
 
 	local, remote transport.Address // of the last one in use
-	boundMark     uint64            // the lanes' Mark when that was bound
+	boundMark     uint64            // the session's mark when that was bound
 }
 
 // A connection is a session's channel on one nexus. It is a core.Stream, and on the dialling end a route.Try.
@@ -178,7 +178,7 @@ func (c *connection) control(f wire.Frame) error {
 		return c.receiveAccept(f)
 	case t == wire.TypeWelcome && c.state == Hello && !accepting:
 		return c.receiveWelcome(f)
-	case t < wire.TypeAuth && c.state >= Online:
+	case (t < wire.TypeAuth || t == wire.TypeStream) && c.state >= Online:
 		return nil
 	default:
 		return wire.Violation("%s frame in state %v", t, c.state)

@@ -18,7 +18,7 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 		f := wire.Frame(frames)
 		frames = frames[min(f.Size(), len(frames)):] // a chunk comes without its body
 		switch t := f.Type(); {
-		case !c.inUse() || t >= wire.TypeAuth:
+		case !c.inUse() || t >= wire.TypeAuth && t != wire.TypeStream:
 			err = c.control(f)
 		case t.IsMessage():
 			turn.Messages++
@@ -27,6 +27,8 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 			} else if err = s.lanes.ReceiveMessage(f, loan, &input); err == nil {
 				loan = nil
 			}
+		case f.IsStream():
+			err = c.receiveStream(f, turn)
 		case t == wire.TypeRemote || t == wire.TypeChunk && f.Has(wire.FlagRemote):
 			err = s.useMemory().Receive(f)
 		default:
@@ -49,10 +51,14 @@ func (c *connection) Land(f wire.Frame) (to mempool.Segment, verify bool, err er
 	switch {
 	case !c.inUse():
 		return to, false, c.control(f)
-	case !f.Has(wire.FlagRemote):
+	case f.IsStream():
+		to, err = s.useStreams().Landing(f)
+	case f.Has(wire.FlagRemote):
+		to, err = s.useMemory().Landing(f)
+	default:
 		return s.lanes.Landing(f)
 	}
-	if to, err = s.useMemory().Landing(f); err != nil {
+	if err != nil {
 		return mempool.Segment{}, false, err
 	}
 	to.Buffer.Retain()
@@ -65,15 +71,24 @@ func (c *connection) Output(b *core.Batch) (more bool) {
 	switch {
 	case !c.inUse():
 		return false
-	case s.memory != nil:
-		return s.lanes.Output(b, s.memory.Output)
+	case s.memory != nil || s.streams != nil:
+		return s.lanes.Output(b, s.outputBeside)
 	}
 	return s.lanes.Output(b, nil)
 }
 
+// outputBeside writes what shares the connection with the lanes.
+func (s *machine) outputBeside(b *core.Batch) (more bool) {
+	more = s.memory != nil && s.memory.Output(b)
+	return s.streams != nil && s.streams.Output(b) || more
+}
+
 func (c *connection) Remind() {
 	defer c.s.lock().Unlock()
-	if c.inUse() {
-		c.s.lanes.Remind()
+	if !c.inUse() {
+		return
+	}
+	if c.s.lanes.Remind(); c.s.streams != nil {
+		c.s.streams.Remind()
 	}
 }

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/goxio/goxio/session/internal/lane"
 	"github.com/goxio/goxio/session/internal/remote"
 	"github.com/goxio/goxio/session/internal/route"
+	"github.com/goxio/goxio/session/internal/stream"
 )
 
 // A machine is one end of a session. It joins the parts, and moves them from one connection
@@ -27,10 +29,11 @@ type machine struct {
 	owner    sessionapi.Owner
 	log      *trace.Log
 
-	lanes  lane.Pair
-	route  *route.Route   // nil on the accepting end
-	memory *remote.Memory // nil until it is used
-	outage route.Outage
+	lanes   lane.Pair
+	route   *route.Route   // nil on the accepting end
+	memory  *remote.Memory // nil until it is used
+	streams *stream.Set    // nil until one is opened
+	outage  route.Outage
 
 	identity identity
 	conns    connections
@@ -111,7 +114,14 @@ func (s *machine) Explain(cause error) error {
 	return s.outage.Fault.Explain(cause)
 }
 
-func (s *machine) Admit() { (*parts)(s).Locked(s.lanes.Admit) }
+func (s *machine) Admit() {
+	(*parts)(s).Locked(func() {
+		s.lanes.Admit()
+		if s.identity.holding = false; s.streams != nil {
+			s.streams.Admit()
+		}
+	})
+}
 
 func (s *machine) Attach() {
 	x := s.lock()
@@ -220,7 +230,13 @@ func (s *machine) end(cause error, farewell wire.Farewell, orderly bool) {
 	s.clock.timer.Stop()
 	s.updateState()
 	s.lanes.End(cause, func(loss error) {
-		s.ending.Loss = loss
+		if s.ending.Loss = loss; loss == nil && !orderly && s.cutsStreams() {
+			s.ending.Loss = core.Unknown(fmt.Errorf("streams were cut off: %w", cause))
+		}
+		if s.streams != nil {
+			s.streams.Release()
+			defer s.streams.End(cause)
+		}
 		s.reportEnd()
 		for _, end := range greetings {
 			end(cause)

@@ -24,6 +24,32 @@ func positionFields(p *wire.Position) []zap.Field {
 	}
 }
 
+func (s *machine) position() wire.Position {
+	at := s.lanes.Position()
+	if s.streams != nil {
+		at.Records = s.streams.Position()
+	}
+	return at
+}
+
+// check returns an error for a position that the peer cannot be at.
+func (s *machine) check(peer *wire.Position) error {
+	if s.streams != nil || peer.Records != 0 {
+		if err := s.useStreams().Check(peer.Records); err != nil {
+			return err
+		}
+	}
+	return s.lanes.Check(peer)
+}
+
+// mark changes whenever anything gets through, in either direction.
+func (s *machine) mark() uint64 {
+	if s.streams != nil {
+		return s.lanes.Mark() + s.streams.Mark()
+	}
+	return s.lanes.Mark()
+}
+
 // steer has the dialling end try what is due.
 func (s *machine) steer() {
 	if s.route != nil {
@@ -47,7 +73,7 @@ func (c *connection) beginHello() {
 		s.unbind(errMoved)
 	}
 	s.identity.epoch++
-	hello := wire.Hello{Token: s.identity.token, Epoch: s.identity.epoch, Position: s.lanes.Position()}
+	hello := wire.Hello{Token: s.identity.token, Epoch: s.identity.epoch, Position: s.position()}
 	c.enter(Hello, s.cfg.HandshakeTimeout)
 	c.outlet.Log.Trace("hello sent", positionFields(&hello.Position)...)
 	c.send(wire.TypeHello, hello)
@@ -58,7 +84,7 @@ func (s *machine) serveHello(ch core.Channel, hello *wire.Hello) error {
 		ch.Close(wire.Farewell{Code: wire.CodeFault, Reason: "a stale hello"})
 		return nil
 	}
-	if err := s.lanes.Check(&hello.Position); err != nil {
+	if err := s.check(&hello.Position); err != nil {
 		return err
 	}
 	s.identity.epoch = hello.Epoch
@@ -69,7 +95,7 @@ func (s *machine) serveHello(ch core.Channel, hello *wire.Hello) error {
 	}
 	c := s.acceptConnection(ch)
 	c.outlet.Log.Trace("hello received", positionFields(&hello.Position)...)
-	own := s.lanes.Position()
+	own := s.position()
 	c.outlet.Log.Trace("welcome sent", positionFields(&own)...)
 	c.send(wire.TypeWelcome, own)
 	c.bind(&hello.Position)
@@ -82,7 +108,7 @@ func (c *connection) receiveWelcome(f wire.Frame) error {
 		return err
 	}
 	c.outlet.Log.Trace("welcome received", positionFields(&peer)...)
-	if err := c.s.lanes.Check(&peer); err != nil {
+	if err := c.s.check(&peer); err != nil {
 		return err
 	}
 	c.bind(&peer)
@@ -102,7 +128,10 @@ func (c *connection) bind(peer *wire.Position) {
 		s.fail(fmt.Errorf("%w; last: %w", err, s.outage.LastFault()))
 		return
 	}
-	if s.conns.boundMark = s.lanes.Mark(); s.memory != nil {
+	if s.streams != nil {
+		s.streams.Bind(&c.outlet, peer.Records)
+	}
+	if s.conns.boundMark = s.mark(); s.memory != nil {
 		s.memory.Bind(&c.outlet)
 	}
 	if old := s.conns.retiring; old != nil {
@@ -128,7 +157,9 @@ func (s *machine) unbind(cause error) {
 	if s.conns.inUse == nil {
 		return
 	}
-	s.lanes.Unbind()
+	if s.lanes.Unbind(); s.streams != nil {
+		s.streams.Unbind()
+	}
 	if s.conns.inUse = nil; s.memory != nil {
 		s.memory.Unbind(cause)
 	}
@@ -157,7 +188,7 @@ func (c *connection) lose(cause error) {
 		s.outage.Lost(cause, c.outlet.Log, s.cfg.ResumeWindow, zap.Stringer("remote", s.conns.remote))
 		(*parts)(s).Changed(sessionapi.Change{Kind: sessionapi.ChangeDown, Err: cause})
 		if c.path != nil {
-			s.route.Lost(c.path, cause, s.lanes.Mark() != s.conns.boundMark)
+			s.route.Lost(c.path, cause, s.mark() != s.conns.boundMark)
 		}
 	case attempt:
 		s.route.Failed(c.path, cause)

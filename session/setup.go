@@ -29,12 +29,15 @@ type identity struct {
 	terms       wire.Terms
 	peer        sessionapi.Peer
 	established bool
+	holding     bool                // nothing is handed on until Admit
+	streams     bool                // both ends have them
 	inSetup     chain.Node[machine] // guarded by the table's lock
 }
 
 func (s *machine) setTerms(terms wire.Terms, hold bool) {
 	terms.Window, terms.MaxMessage = uint32(s.cfg.Window), uint32(s.cfg.MaxMessage)
-	if s.identity.terms = terms; hold {
+	terms.Streams = uint32(s.cfg.MaxStreams)
+	if s.identity.terms, s.identity.holding = terms, hold; hold {
 		s.lanes.Hold()
 	}
 }
@@ -230,7 +233,7 @@ func (c *connection) receiveAccept(f wire.Frame) error {
 func (c *connection) establish() {
 	s, id := c.s, &c.s.identity
 	c.stopGreeting(context.Canceled)
-	id.established = true
+	id.established, id.streams = true, c.Link().Streams && id.peer.Terms.Streams > 0
 	s.table.leaveSetup(s)
 	id.peer.Features = id.terms.Features & id.peer.Terms.Features
 	id.peer.Lossy = id.terms.Lossy || id.peer.Terms.Lossy

@@ -14,12 +14,14 @@ import (
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/session/internal/lane"
 	"github.com/goxio/goxio/session/internal/route"
+	"github.com/goxio/goxio/session/internal/stream"
 )
 
 // A table has what the sessions of one endpoint share. mu is taken after a session's lock.
 type table struct {
-	cfg   sessionapi.Config
-	lanes lane.Config
+	cfg     sessionapi.Config
+	lanes   lane.Config
+	streams *stream.Memory
 
 	mu       sync.Mutex
 	accepted map[wire.Token]claim
@@ -36,7 +38,7 @@ var errUnknownSession = errors.New("no such session")
 
 // NewTable serves package xio.
 func NewTable(cfg sessionapi.Config) sessionapi.Table {
-	return &table{cfg: cfg, accepted: map[wire.Token]claim{}, lanes: lane.Config{
+	return &table{cfg: cfg, accepted: map[wire.Token]claim{}, streams: stream.NewMemory(cfg.StreamMemory, cfg.MaxWindow), lanes: lane.Config{
 		Host: cfg.Host, Windows: lane.NewWindows(cfg.Window, cfg.MaxWindow, cfg.WindowMemory),
 		MaxMessage: cfg.MaxMessage, ChunkSize: cfg.ChunkSize, GrantTimeout: cfg.GrantTimeout,
 	}}
@@ -80,7 +82,7 @@ func (t *table) Acceptor(newOwner func() (sessionapi.Admitter, *engine.Exchange)
 func (t *table) Usage() (accepted int, windowBytes int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return len(t.accepted), t.lanes.Windows.Bytes()
+	return len(t.accepted), t.lanes.Windows.Bytes() + t.streams.Bytes()
 }
 
 func (t *table) serveHello(ch core.Channel, f wire.Frame) error {

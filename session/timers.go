@@ -101,6 +101,7 @@ func (s *machine) checkOutage(now core.Time) {
 		s.fail(explain(fmt.Errorf("%w (%d tries in %v)", core.ErrUnreachable, s.outage.Tries(), s.cfg.ResumeWindow)))
 	case s.cfg.FailFastAfter > 0 && down >= s.cfg.FailFastAfter && !s.clock.failingFast:
 		s.clock.failingFast = true
+		s.wakeOpeners()
 		if s.shareLink(); s.memory != nil {
 			s.memory.FailAll(core.ErrUnreachable)
 		}

@@ -61,6 +61,11 @@ type Config struct {
 	MaxCalls int
 	// MaxHandlers bounds the handlers that run at once for one session (256).
 	MaxHandlers int
+	// MaxStreams bounds the streams that a session's peer has opened and not both ends have closed (16384).
+	MaxStreams int
+	// StreamMemory bounds the windows of all streams together (2 GiB). Half is for their first
+	// 32 KiB, which bounds the number of streams that peers open.
+	StreamMemory int64
 	// MaxConnections bounds accepted links (65536), MaxHandshakes those of them still being
 	// set up (1024; the oldest gives way), and MaxSessionsPerLink the sessions on one (65536).
 	MaxConnections, MaxHandshakes, MaxSessionsPerLink int
@@ -111,6 +116,8 @@ func (c *Config) complete() (err error) {
 	setDefault(&err, "SendQueueBytes", &c.SendQueueBytes, 64<<20)
 	setDefault(&err, "MaxCalls", &c.MaxCalls, 4096)
 	setDefault(&err, "MaxHandlers", &c.MaxHandlers, 256)
+	setDefault(&err, "MaxStreams", &c.MaxStreams, 16384)
+	setDefault(&err, "StreamMemory", &c.StreamMemory, 2<<30)
 	setDefault(&err, "MaxConnections", &c.MaxConnections, 65536)
 	setDefault(&err, "MaxHandshakes", &c.MaxHandshakes, 1024)
 	setDefault(&err, "MaxSessionsPerLink", &c.MaxSessionsPerLink, 65536)
@@ -133,6 +140,8 @@ func (c *Config) complete() (err error) {
 		return fmt.Errorf("xio: want Config.Window (%d) <= MaxWindow (%d) <= 1 GiB", c.Window, c.MaxWindow)
 	case c.WindowMemory < 4*c.Window:
 		return fmt.Errorf("xio: Config.WindowMemory (%d) is too small for one session, which needs four times Window (%d)", c.WindowMemory, c.Window)
+	case c.MaxStreams > math.MaxInt32:
+		return fmt.Errorf("xio: Config.MaxStreams is %d, and must be less than 2^31", c.MaxStreams)
 	case c.MinBackoff > c.MaxBackoff:
 		return fmt.Errorf("xio: Config.MinBackoff (%v) exceeds MaxBackoff (%v)", c.MinBackoff, c.MaxBackoff)
 	}

@@ -95,7 +95,7 @@ func New(cfg Config) (*Endpoint, error) {
 	e.table = session.NewTable(sessionapi.Config{
 		Host: e.parts.Host, Log: e.parts.Log, Links: e.parts.Links, Alternatives: e.alternatives(),
 		MaxMessage: cfg.MaxMessageSize, Window: cfg.Window, MaxWindow: cfg.MaxWindow, WindowMemory: cfg.WindowMemory,
-		ChunkSize: chunkSize, MaxAccesses: cfg.MaxCalls, ResumeTries: cfg.ResumeTries,
+		ChunkSize: chunkSize, MaxAccesses: cfg.MaxCalls, ResumeTries: cfg.ResumeTries, MaxStreams: cfg.MaxStreams, StreamMemory: cfg.StreamMemory,
 		HandshakeTimeout: cfg.HandshakeTimeout, GrantTimeout: cfg.PeerTimeout + cfg.HandshakeTimeout, CloseTimeout: cfg.CloseTimeout,
 		ResumeWindow: cfg.ResumeWindow, FailFastAfter: cfg.FailFastAfter, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff,
 	})

@@ -20,6 +20,9 @@ type Handler struct {
 	// goroutines in order, which may enter Message in another. While a one-way message is
 	// handled, nothing after it starts.
 	Message func(*Request)
+	// Stream gets each stream that the peer opens, on a goroutine of its own. It must see that the
+	// stream is closed, before or after it returns. nil refuses streams.
+	Stream func(*Stream)
 	// Inline runs Message on the progress loop, one request at a time. It must not block.
 	Inline bool
 	// Place chooses where a request or reply of more than 16 KiB lands, and must not block.

@@ -24,6 +24,7 @@ var (
 	ErrReset                 = errors.New("the peer reset the session")
 	ErrVersion               = errors.New("no wire version in common")
 	ErrMissingFeatures       = errors.New("missing required features")
+	ErrAborted               = errors.New("the stream was aborted")
 	ErrLimit                 = errors.New("limit reached")
 )
 

@@ -114,6 +114,7 @@ type LinkInfo struct {
 	SameMachine bool
 	Checksums   bool
 	Eager       bool // large messages may be sent without a grant
+	Streams     bool
 	MaxBody     int
 }
 

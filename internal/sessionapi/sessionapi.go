@@ -28,6 +28,8 @@ type Config struct {
 	WindowMemory int64 // all windows together: half for standing ones, half for growth
 	ChunkSize    int
 	MaxAccesses  int // to remote memory, at once
+	MaxStreams   int // that the peer has opened, at once
+	StreamMemory int64
 	ResumeTries  int // new links after another endpoint was found in the peer's place
 
 	HandshakeTimeout, GrantTimeout, CloseTimeout time.Duration
@@ -83,6 +85,7 @@ type Peer struct {
 // goroutine, and none blocks. Messages go through the exchange.
 type Session interface {
 	core.Remote
+	Streamer
 	ID() uint64
 	Peer() Peer
 	Log() *trace.Log

@@ -14,6 +14,8 @@ const (
 	FeatureSessions
 	// FeatureEager lets the data of an announced message follow without a grant.
 	FeatureEager
+	// FeatureStreams lets a session carry byte streams.
+	FeatureStreams
 )
 
 // LinkSetup is the first frame in each direction. It always has a checksum, and keeps
@@ -43,6 +45,8 @@ type Terms struct {
 	Data       []byte `codec:"data"`
 	// TrustedFabric lets a session that is set up over TLS move to RDMA or shared memory.
 	TrustedFabric bool `codec:"trusted_fabric,omitempty"`
+	// Streams is how many streams the other end may have opened at once.
+	Streams uint32 `codec:"streams,omitempty"`
 }
 
 // Setup asks for a session. It replaces one with the same token and an older epoch, whose accept was lost.
@@ -65,6 +69,7 @@ type Position struct {
 	Received [2]uint64 `codec:"received"`
 	Credit   [2]uint64 `codec:"credit"`
 	Handled  uint64    `codec:"handled"`
+	Records  uint64    `codec:"records,omitempty"` // of streams
 }
 
 // Hello binds a session to a new connection. A hello of an older epoch is stale.

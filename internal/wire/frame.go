@@ -67,11 +67,12 @@ const (
 	TypeLinkSetup
 	TypeLinkClose
 	TypeBeat
+	TypeStream // with FeatureStreams
 )
 
 var typeNames = [...]string{
 	"", "send", "receipt", "call", "reply", "chunk", "ack", "grant", "cancel", "want", "yield", "probe", "remote",
-	"auth", "setup", "accept", "hello", "welcome", "fin", "fin-ack", "detach", "link-setup", "link-close", "beat",
+	"auth", "setup", "accept", "hello", "welcome", "fin", "fin-ack", "detach", "link-setup", "link-close", "beat", "stream",
 }
 
 func (t Type) String() string {
@@ -147,7 +148,7 @@ func (f Frame) Payload() []byte { return f[PrefixSize:f.HeadSize()] }
 func (f Frame) Word(i int) uint64 { return le.Uint64(f[PrefixSize+8*i:]) }
 
 // wordCounts has the least number of words in each such frame. Later versions may add more.
-var wordCounts = [256]uint8{TypeChunk: 4, TypeAck: 5, TypeGrant: 3, TypeCancel: 1, TypeYield: 1, TypeProbe: 1, TypeRemote: 6}
+var wordCounts = [256]uint8{TypeChunk: 4, TypeAck: 5, TypeGrant: 3, TypeCancel: 1, TypeYield: 1, TypeProbe: 1, TypeRemote: 6, TypeStream: streamWords}
 
 // Measure checks the frame at the start of p and returns its size; for a chunk, whose
 // body is streamed, that of the head. If p is too short, size is the length needed to
