@@ -5,6 +5,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/mempool"
@@ -73,4 +74,4 @@ func (c *Conn) answer(in *engine.Incoming) *Received {
 
 func (*owner) Place([]byte, int) *mempool.Buffer { return nil }
 
-func (*owner) RemoteError(text string) error { return &xio.RemoteError{Text: text} }
+func (*owner) RemoteError(v core.Verdict) error { return (*xio.RemoteError)(&v) }

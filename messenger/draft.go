@@ -5,19 +5,21 @@ import (
 	"slices"
 	"sync/atomic"
 
+	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/entity"
 )
 
 // A draft is a message that has an Encode, with its own copy of every plain slice. It implements engine.Draft.
 type draft struct {
-	msg  Message
-	refs atomic.Int32
+	msg      Message
+	metadata []byte
+	refs     atomic.Int32
 }
 
 // newDraft returns a draft with one reference.
-func newDraft(msg *Message) *draft {
-	d := &draft{msg: *msg}
+func newDraft(msg *Message, metadata []byte) *draft {
+	d := &draft{msg: *msg, metadata: bytes.Clone(metadata)}
 	d.msg.Front, d.msg.Middle, d.msg.Data = bytes.Clone(msg.Front), bytes.Clone(msg.Middle), slices.Clone(msg.Data)
 	for i, s := range d.msg.Data {
 		if s.Buffer == nil {
@@ -33,6 +35,9 @@ func newDraft(msg *Message) *draft {
 func (d *draft) Encode(features uint64) (header []byte, data []mempool.Segment, err error) {
 	msg, err := d.msg.encoded(entity.Features(features))
 	header, data = new(packed).pack(&msg)
+	if len(d.metadata) > 0 {
+		header = frames.AppendMetadata(header, d.metadata)
+	}
 	return header, data, err
 }
 

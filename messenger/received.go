@@ -8,6 +8,7 @@ import (
 	"github.com/goxio/goxio/internal/engine"
 	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/messenger/internal/wire"
+	"github.com/goxio/goxio/xio"
 )
 
 // A Received is a message from a peer. It is valid until the callback that got it returns,
@@ -53,6 +54,12 @@ func (r *Received) locate() {
 // Conn returns the connection that the message came by.
 func (r *Received) Conn() *Conn { return r.conn }
 
+// Metadata returns the sender's Op.Metadata, or nil. It is valid as long as Front is.
+func (r *Received) Metadata() []byte {
+	_, metadata := r.ref.Incoming().Parts()
+	return metadata
+}
+
 // Footer returns the message's checksums, without reading its bytes again.
 func (r *Received) Footer() Footer { return Footer(wire.FooterOf(r.ref.Incoming())) }
 
@@ -88,16 +95,13 @@ func (r *Received) Reply(msg Message) (err error) {
 	return err
 }
 
-// Fail ends a call with an *xio.RemoteError that holds cause's text. msgr2 has no such
+// Fail ends a call with an *xio.RemoteError as xio.Request.Fail does. msgr2 has no such
 // thing, so a protocol for both wires puts its errors in replies.
 func (r *Received) Fail(cause error) error {
-	switch {
-	case !r.call:
+	if !r.call {
 		return core.NotSent(errors.New("only an unanswered call on an xio wire can be failed"))
-	case cause == nil:
-		return r.ref.Fail("no cause given")
 	}
-	return r.ref.Fail(cause.Error())
+	return r.ref.Fail(core.VerdictOf[xio.RemoteError](cause))
 }
 
 // Retain keeps the message until a matching Release. Inside Dispatcher.Fast or Op.OnReply

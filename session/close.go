@@ -6,6 +6,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/wire"
 )
 
@@ -114,6 +115,9 @@ func (s *machine) refuse(cause error) {
 	}
 	if x := s.exchange.Load(); !x.Lasting() {
 		x.Out.Refuse(cause)
+	}
+	if s.owner != nil {
+		s.owner.Changed(sessionapi.Change{Kind: sessionapi.ChangeDraining, Err: cause})
 	}
 }
 

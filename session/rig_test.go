@@ -83,7 +83,7 @@ func (r *rig) Changed(c sessionapi.Change) {
 
 func (*rig) Place([]byte, int) *mempool.Buffer  { return nil }
 func (r *rig) Greet(g *sessionapi.Greeting)     { r.greeting = g }
-func (*rig) RemoteError(text string) error      { return errors.New(text) }
+func (*rig) RemoteError(v core.Verdict) error   { return errors.New(v.Text) }
 func (*rig) RejectError(f *wire.Farewell) error { return errors.New(f.Reason) }
 
 func (r *rig) state() session.State { return session.Inspect(r.s).State }

@@ -52,16 +52,31 @@ var (
 )
 
 // A RemoteError says that the peer's handler failed the request, or left it unanswered.
+// A handler that gives one to Request.Fail, wrapped or not, sends its code and data too.
 type RemoteError struct {
 	Text string
+	// Code is the application's own. Two errors with the same code, unless zero, match with errors.Is.
+	Code int32
+	// Data is any bytes, at most MaxSetupData of them.
+	Data string
 }
 
 func (e *RemoteError) Error() string {
+	if e.Code != 0 {
+		return fmt.Sprintf("xio: %q (code %d)", e.Text, e.Code)
+	}
 	return fmt.Sprintf("xio: the peer's handler failed: %q", e.Text)
 }
 
-// Is lets the library tell a RemoteError that is the cause of a context from an operation's own.
-func (*RemoteError) Is(target error) bool { return target == core.ErrVerdict }
+// Is reports whether target is a RemoteError with the same code, other than zero.
+func (e *RemoteError) Is(target error) bool {
+	// By its marks the library tells one that is the cause of a context from an operation's own.
+	if target == core.ErrVerdict {
+		return true
+	}
+	other, _ := target.(*RemoteError)
+	return e != nil && e.Code != 0 && (target == core.ErrCoded || other != nil && other.Code == e.Code)
+}
 
 // A RejectError is a server's refusal of a session. ListenConfig.Accept can return one,
 // and the dialler gets a copy.

@@ -62,7 +62,11 @@ func (o *owner) Changed(change sessionapi.Change) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	event := Event{Session: s, Path: change.Path, Err: change.Err}
+	s.note(change)
 	switch change.Kind {
+	case sessionapi.ChangeDraining:
+		close(s.draining)
+		return
 	case sessionapi.ChangeSettled:
 		close(s.settled)
 		return
@@ -94,6 +98,27 @@ func (o *owner) Changed(change sessionapi.Change) {
 		}
 		q.queued = append(q.queued, event)
 		s.startEvents()
+	}
+}
+
+// note keeps the changes that say whether requests can go. A session that drains is never up again.
+func (s *Session) note(change sessionapi.Change) {
+	switch {
+	case change.Kind == sessionapi.ChangeSettled, change.Kind == sessionapi.ChangePaths:
+	case s.latest.Kind == sessionapi.ChangeDraining:
+	default:
+		if s.latest = change; s.observer != nil {
+			s.observer(change)
+		}
+	}
+}
+
+// observe tells f of the latest such change, and of all to come. f must only signal.
+func (s *Session) observe(f func(sessionapi.Change)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.observer = f; s.wasUp || s.latest.Err != nil {
+		f(s.latest)
 	}
 }
 

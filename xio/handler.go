@@ -23,6 +23,9 @@ type Handler struct {
 	// Stream gets each stream that the peer opens, on a goroutine of its own. It must see that the
 	// stream is closed, before or after it returns. nil refuses streams.
 	Stream func(*Stream)
+	// Serial has Message get a session's requests strictly in order, each once it has returned
+	// from the one before. It may block.
+	Serial bool
 	// Inline runs Message on the progress loop, one request at a time. It must not block.
 	Inline bool
 	// Place chooses where a request or reply of more than 16 KiB lands, and must not block.
@@ -46,8 +49,12 @@ type Handler struct {
 type sealedExchange = core.Sealed[*engine.Exchange] //nolint:unused // it is embedded
 
 func (h *Handler) options(cfg *Config) engine.Options {
+	handlers := cfg.MaxHandlers
+	if h.Serial && !h.Inline {
+		handlers = 1
+	}
 	return engine.Options{
-		Inline: h.Inline || h.Message == nil, Align: h.AlignData, Place: h.Place != nil, Throttle: h.Throttle.unwrap(), Handlers: cfg.MaxHandlers,
+		Inline: h.Inline || h.Message == nil, Align: h.AlignData, Place: h.Place != nil, Throttle: h.Throttle.unwrap(), Handlers: handlers,
 		SendQueue: cmp.Or(max(h.SendQueue, 0), defaultSendQueue), SendQueueBytes: cfg.SendQueueBytes,
 	}
 }
@@ -65,10 +72,11 @@ func (o *owner) Inline(in *engine.Incoming) bool {
 func (o *owner) Handle(in *engine.Incoming) {
 	if o.handler.Message != nil {
 		r := requests.Next()
-		r.Header, r.Data, r.ref, r.session = in.Header, in.Data, in.Ref(), (*Session)(o)
+		r.Header, _ = in.Parts()
+		r.Data, r.ref, r.session = in.Data, in.Ref(), (*Session)(o)
 		o.handler.Message(r)
 	} else if in.Type != wire.TypeSend {
-		_ = in.Ref().Fail("the peer has no handler") // it fails only if nobody is left to tell
+		_ = in.Ref().Fail(core.Verdict{Text: "the peer has no handler"}) // it fails only if nobody is left to tell
 	}
 }
 
@@ -80,7 +88,7 @@ func (o *owner) Complete(callback any, in *engine.Incoming, err error) {
 	case in == nil:
 		onReply(nil, err)
 	default:
-		onReply(replyOf(in), nil)
+		onReply((*Session)(o).replyOf(in), nil)
 	}
 }
 
@@ -94,7 +102,7 @@ func (o *owner) Place(header []byte, size int) *mempool.Buffer {
 	return b
 }
 
-func (*owner) RemoteError(text string) error { return &RemoteError{Text: text} }
+func (*owner) RemoteError(v core.Verdict) error { return (*RemoteError)(&v) }
 
 func (*owner) RejectError(f *wire.Farewell) error {
 	return &RejectError{Code: f.Status, Reason: f.Reason, Data: f.Data}

@@ -3,6 +3,7 @@ package xio
 import (
 	"context"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -58,10 +59,10 @@ func (m Message) Bytes() []byte {
 }
 
 // replyOf returns the application's face of a reply, which is recycled with it.
-func replyOf(in *engine.Incoming) *Reply {
+func (s *Session) replyOf(in *engine.Incoming) *Reply {
 	r, ok := in.View.(*Reply)
 	if !ok {
-		r = new(Reply)
+		r = &Reply{session: s}
 		in.View = r
 	}
 	r.Header, r.Data, r.ref = in.Header, in.Data, in.Ref()
@@ -70,7 +71,7 @@ func replyOf(in *engine.Incoming) *Reply {
 
 func retain(ref engine.Ref, m *Message) {
 	if moved := ref.Retain(); moved { // the segments move in place
-		m.Header = ref.Incoming().Header
+		m.Header, _ = ref.Incoming().Parts()
 	}
 }
 
@@ -95,6 +96,12 @@ func (r *Request) Session() *Session { return r.session }
 // Seq returns the request's number. A session's requests are numbered from 1. Cancelled ones may leave gaps.
 func (r *Request) Seq() uint64 { return r.ref.Incoming().Seq }
 
+// Metadata returns the sender's Op.Metadata, or nil. It is valid as long as Header is.
+func (r *Request) Metadata() []byte {
+	_, metadata := r.ref.Incoming().Parts()
+	return metadata
+}
+
 // IsCall reports whether the sender waits for a reply.
 func (r *Request) IsCall() bool { return r.ref.Incoming().Type == wire.TypeCall }
 
@@ -111,12 +118,8 @@ func (r *Request) Checksum(segment int) (crc uint32, ok bool) {
 func (r *Request) Reply(m Message) error { return r.ref.Reply(m.Header, m.Data, nil) }
 
 // Fail answers a call, or a message that wants a receipt, with a *RemoteError that has cause's text.
-func (r *Request) Fail(cause error) error {
-	if cause == nil {
-		return r.ref.Fail("no cause given")
-	}
-	return r.ref.Fail(cause.Error())
-}
+// If cause is or wraps a *RemoteError, it has that one's code and data too.
+func (r *Request) Fail(cause error) error { return r.ref.Fail(core.VerdictOf[RemoteError](cause)) }
 
 // Finish says that a one-way message is handled, for receipts and Flush, although it is
 // still retained. Otherwise its last release says so.
@@ -133,8 +136,12 @@ func (r *Request) Release() { r.ref.Release() }
 // callback is valid until that returns, unless retained.
 type Reply struct {
 	Message
-	ref engine.Ref
+	ref     engine.Ref
+	session *Session
 }
+
+// Session returns the session that the reply came on.
+func (r *Reply) Session() *Session { return r.session }
 
 // Seq returns the reply's number. A session's replies and receipts are numbered from 1.
 func (r *Reply) Seq() uint64 { return r.ref.Incoming().Seq }

@@ -20,6 +20,29 @@ type Op struct {
 	OnReceipt func(error)
 	// NoWait fails with ErrFull where Start would wait for room. Use it on the progress loop.
 	NoWait bool
+	// FailFast fails with ErrUnreachable if the session is down, or goes down before a reply or
+	// receipt, in place of waiting for it to resume.
+	FailFast bool
+	// Repeatable says that the call does no harm if it runs twice. Only a Client makes use of that.
+	Repeatable bool
+	// Metadata travels beside the message, for Request.Metadata: a trace context, say. With two
+	// bytes more, it shares MaxHeaderSize with the header. A peer that is too old does not get it.
+	Metadata []byte
+}
+
+var errCallback = errors.New("CallWith takes an Op without callbacks")
+
+// submit applies all of op but its callbacks.
+func (s *Session) submit(ctx context.Context, m *Message, op *Op, submission *engine.Op) error {
+	if op.FailFast {
+		submission.Patience = engine.Impatient
+	}
+	if len(op.Metadata) == 0 {
+		return s.x.Out.Send(ctx, m.Header, m.Data, submission, !op.NoWait)
+	}
+	var room [256]byte
+	submission.Flags = wire.FlagMetadata
+	return s.x.Out.Send(ctx, wire.AppendMetadata(append(room[:0], m.Header...), op.Metadata), m.Data, submission, !op.NoWait)
 }
 
 // Start is the asynchronous form of Call and Send. If it fails, the message was not sent
@@ -34,15 +57,22 @@ func (s *Session) Start(ctx context.Context, m Message, op Op) error {
 	case op.OnReceipt != nil:
 		submission.Type, submission.Callback = wire.TypeReceipt, op.OnReceipt
 	}
+	if op.FailFast || len(op.Metadata) > 0 {
+		return s.submit(ctx, &m, &op, &submission)
+	}
 	return s.x.Out.Send(ctx, m.Header, m.Data, &submission, !op.NoWait)
 }
 
 // Send queues a one-way message, waiting for room if need be. nil means queued, no more:
 // Flush or Close tells whether it was handled.
-func (s *Session) Send(ctx context.Context, m Message) error { return s.Start(ctx, m, Op{}) }
+func (s *Session) Send(ctx context.Context, m Message) error {
+	return s.x.Out.Send(ctx, m.Header, m.Data, &engine.Op{Type: wire.TypeSend}, true)
+}
 
 // TrySend is Send that never waits: it fails with ErrFull.
-func (s *Session) TrySend(m Message) error { return s.Start(context.Background(), m, Op{NoWait: true}) }
+func (s *Session) TrySend(m Message) error {
+	return s.x.Out.Send(context.Background(), m.Header, m.Data, &engine.Op{Type: wire.TypeSend}, false)
+}
 
 // Call sends m and waits for the reply, which the caller must release. The deadline and
 // the cancellation of ctx reach the peer's handler.
@@ -53,7 +83,25 @@ func (s *Session) Call(ctx context.Context, m Message) (*Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	return replyOf(reply), nil
+	return s.replyOf(reply), nil
+}
+
+// CallWith is Call with the options of an Op, which has no callback.
+func (s *Session) CallWith(ctx context.Context, m Message, op Op) (*Reply, error) {
+	return s.call(ctx, &m, &op, engine.Patient)
+}
+
+func (s *Session) call(ctx context.Context, m *Message, op *Op, patience engine.Patience) (*Reply, error) {
+	if op.OnReply != nil || op.OnReceipt != nil {
+		return nil, core.NotSent(errCallback)
+	}
+	out := &s.x.Out
+	w := out.Waiter()
+	reply, err := out.Await(ctx, w, s.submit(ctx, m, op, &engine.Op{Type: wire.TypeCall, Waiter: w, Patience: patience}))
+	if err != nil {
+		return nil, err
+	}
+	return s.replyOf(reply), nil
 }
 
 // Flush waits until the peer's handlers have finished with every request sent so far. On

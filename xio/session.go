@@ -5,7 +5,9 @@ import (
 	"context"
 	"crypto/x509"
 	"fmt"
+	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/engine"
@@ -27,6 +29,8 @@ type Session struct {
 	life        context.Context // its cause is why the session ended
 	end         context.CancelCauseFunc
 	up, settled chan struct{}
+	draining    chan struct{}
+	value       atomic.Pointer[any]
 
 	// mu is taken under the protocol logic's lock, and before the endpoint's.
 	mu       sync.Mutex
@@ -36,6 +40,8 @@ type Session struct {
 	orderly  bool
 	events   eventQueue
 	status   *status
+	latest   sessionapi.Change       // that says whether requests can go
+	observer func(sessionapi.Change) // a Client's; it runs under mu
 }
 
 type sealedSession = core.Sealed[sessionapi.Session]
@@ -58,6 +64,7 @@ type Peer struct {
 
 func (e *Endpoint) newSession(features uint64, trustedFabric bool) *Session {
 	s := &Session{endpoint: e, features: features, trustedFabric: trustedFabric, up: make(chan struct{}), settled: make(chan struct{})}
+	s.draining = make(chan struct{})
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.x = e.parts.Engine.New((*owner)(s), s.handler.options(&e.parts.Config))
 	return s
@@ -79,11 +86,35 @@ func (s *Session) Peer() Peer {
 	}
 }
 
+// RemoteAddr returns the peer's end of the link in use, or last used. Its network is the scheme.
+// It is known in ListenConfig.Accept, and is nil before there has been a link.
+func (s *Session) RemoteAddr() net.Addr {
+	if _, remote := s.core.Ends(); remote.Scheme != "" {
+		return remote.Net()
+	}
+	return nil
+}
+
+// SetValue keeps a value of the application's with the session.
+func (s *Session) SetValue(value any) { s.value.Store(&value) }
+
+// Value returns what SetValue last set, or nil.
+func (s *Session) Value() any {
+	if value := s.value.Load(); value != nil {
+		return *value
+	}
+	return nil
+}
+
 // Snapshot returns the session's state, paths and queues, and what it is waiting for.
 func (s *Session) Snapshot() session.Snapshot { return session.Inspect(s.core) }
 
 // SetThrottle replaces Handler.Throttle, for requests not yet admitted.
 func (s *Session) SetThrottle(t *Throttle) { s.x.In.SetThrottle(t.unwrap()) }
+
+// Draining is closed when the peer, or this end, begins an orderly close. Requests in flight
+// then finish, and new ones are not sent. It stays open if the session ends in another way.
+func (s *Session) Draining() <-chan struct{} { return s.draining }
 
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.life.Done() }

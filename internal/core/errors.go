@@ -39,7 +39,7 @@ func NotSent(cause error) error { return outcome(ErrNotSent, cause) }
 // Unknown wraps the cause of an operation that the peer may have handled.
 func Unknown(cause error) error { return outcome(ErrOutcomeUnknown, cause) }
 
-func outcome(kind, cause error) error { return fmt.Errorf("xio: %w: %w", kind, withoutFate(cause)) }
+func outcome(kind, cause error) error { return fmt.Errorf("xio: %w: %w", kind, Hearsay(cause)) }
 
 // ErrVerdict marks the type of error by which a peer's handler fails a call. That type embeds
 // nothing, so the mark is a value that its Is method matches.
@@ -47,9 +47,9 @@ var ErrVerdict = errors.New("the handler's verdict")
 
 func isRemote(err error) bool { return errors.Is(err, ErrVerdict) }
 
-// The application chooses causes, for a context or an abort, and often takes the error of
+// Hearsay is for causes. The application chooses them, for a context or an abort, and often takes the error of
 // another operation. What that says of its own fate must not pass for this one's.
-func withoutFate(cause error) error {
+func Hearsay(cause error) error {
 	if errors.Is(cause, ErrNotSent) || errors.Is(cause, ErrOutcomeUnknown) || errors.Is(cause, ErrFull) || isRemote(cause) {
 		return hearsay{cause}
 	}
@@ -60,7 +60,8 @@ func withoutFate(cause error) error {
 type hearsay struct{ error }
 
 func (h hearsay) Is(target error) bool {
-	return target != ErrNotSent && target != ErrOutcomeUnknown && target != ErrFull && errors.Is(h.error, target)
+	return target != ErrNotSent && target != ErrOutcomeUnknown && target != ErrFull &&
+		!errors.Is(target, ErrCoded) && errors.Is(h.error, target)
 }
 
 func (h hearsay) As(target any) bool { return !isRemote(h.error) && errors.As(h.error, target) }
@@ -75,7 +76,7 @@ func Failure(exposed bool, cause error) error {
 
 // ContextError matches both the error and the cause of a context that has ended.
 func ContextError(ctx context.Context) error {
-	err, cause := ctx.Err(), withoutFate(context.Cause(ctx))
+	err, cause := ctx.Err(), Hearsay(context.Cause(ctx))
 	if errors.Is(cause, err) {
 		return cause
 	}

@@ -115,6 +115,7 @@ type LinkInfo struct {
 	Checksums   bool
 	Eager       bool // large messages may be sent without a grant
 	Streams     bool
+	Metadata    bool // the peer tells a request's metadata from its header
 	MaxBody     int
 }
 

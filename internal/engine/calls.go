@@ -17,6 +17,7 @@ type call struct {
 	open     bool // the sender has no outcome yet
 	carried  bool // the carrier has taken it, and is not done with it
 	expired  bool // it was abandoned at its deadline
+	patience Patience
 	queued   *Outgoing
 	seq, tid uint64
 	deadline core.Time
@@ -164,7 +165,7 @@ func (t *callTable) trim() {
 // track enters a request's call, with its deadline and its context.
 func (o *Outbox) track(ctx context.Context, m *Outgoing, op *Op) {
 	c := o.calls.add(op.Type, op.Tid)
-	c.queued, c.since, m.call, m.Slot = m, m.Since, c, c.slot
+	c.queued, c.since, c.patience, m.call, m.Slot = m, m.Since, op.Patience, c, c.slot
 	o.room.calls++
 	if w := op.Waiter; w != nil {
 		c.waiter, w.call, c.deadline = w, c, o.deadlineOf(ctx)

@@ -31,7 +31,7 @@ type Owner interface {
 	// Complete ends an operation that has a callback. reply is nil for an error or a receipt.
 	Complete(callback any, reply *Incoming, err error)
 	Place(header []byte, size int) *mempool.Buffer
-	RemoteError(text string) error
+	RemoteError(core.Verdict) error
 }
 
 // An Envelope makes an exchange the messenger's. Such an exchange outlives its carriers, and

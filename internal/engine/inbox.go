@@ -197,7 +197,8 @@ func (b *Inbox) land(in *Incoming, gate *admission.Gate) bool {
 
 // place lets the owner choose where a message lands. It is called without the lock.
 func (b *Inbox) place(in *Incoming) {
-	buffer := b.x.owner.Place(in.Header, in.Size)
+	header, _ := in.Parts()
+	buffer := b.x.owner.Place(header, in.Size)
 	b.x.mu.Lock()
 	defer b.x.mu.Unlock()
 	if in.hasExtras = true; buffer != nil && in.Void {

@@ -61,6 +61,8 @@ type Arrival struct {
 	Checked bool // the link verified Sums
 	Failed  bool // the header is an error's text
 	Large   bool
+	// HasMetadata says that Header ends in metadata; see Parts.
+	HasMetadata bool
 	// Ready says that the message is whole, and so is all before it.
 	Ready bool
 	// Void says that it is a tombstone, with no header and no data.

@@ -16,6 +16,8 @@ type Op struct {
 	Type     wire.Type // send, receipt or call
 	Class    Class
 	Priority uint16
+	Flags    wire.Flags // FlagMetadata, if the header ends in some
+	Patience Patience
 	// Tid, unless zero, lets any message that has it answer the call.
 	Tid uint64
 	// A call or a receipt has a Waiter, or else a Callback for Owner.Complete.
@@ -76,7 +78,7 @@ func (o *Outbox) check(op *Op, size int) error {
 		return ErrStaleDraft
 	case int64(size) > limit:
 		return core.NotSent(core.TooLarge(size, limit))
-	case o.failingFast && op.Type != wire.TypeSend:
+	case o.failingFast && op.Type != wire.TypeSend, op.Patience != Patient && o.fault.First != nil:
 		return core.NotSent(o.fault.Explain(core.ErrUnreachable))
 	case op.Type == wire.TypeCall && op.Tid != 0 && o.calls.byTid(op.Tid) != nil:
 		return core.NotSent(fmt.Errorf("%w %d", ErrTidInUse, op.Tid))
@@ -107,7 +109,7 @@ func (o *Outbox) enqueue(ctx context.Context, header []byte, data []mempool.Segm
 	direct := !o.crowd && (o.heard || o.retained+o.queue.length+o.calls.open == 0)
 	o.heard = false
 	m := x.newOutgoing(op.Type, op.Class, header, data, size)
-	if op.Draft != nil {
+	if m.Flags = op.Flags; op.Draft != nil {
 		op.Draft.Retain()
 		m.draft, m.features, m.charge = op.Draft, op.Features, m.charge+op.Draft.Size()
 	}
@@ -182,7 +184,11 @@ func (o *Outbox) Refuse(cause error) {
 }
 
 // SetFault says why the link is down, for the errors of operations. The caller holds the lock.
-func (o *Outbox) SetFault(fault core.Fault) { o.fault = fault }
+func (o *Outbox) SetFault(fault core.Fault) {
+	if o.fault = fault; fault.First != nil {
+		o.failImpatient()
+	}
+}
 
 // Fault returns what SetFault set. The caller holds the lock.
 func (o *Outbox) Fault() core.Fault { return o.fault }

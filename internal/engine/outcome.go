@@ -86,7 +86,7 @@ func (o *Outbox) answer(reply *Incoming) {
 	case reply.Failed && c.deadline != 0 && o.x.shared.host.Now() >= c.deadline:
 		// The handler gave up at the deadline. The caller's context is about to say so.
 	case reply.Failed:
-		o.conclude(c, nil, o.x.owner.RemoteError(string(reply.Header)))
+		o.conclude(c, nil, o.x.owner.RemoteError(reply.verdict()))
 	case c.kind == wire.TypeReceipt || reply.Role == Deferral && c.tid == 0:
 		o.conclude(c, nil, nil)
 	case reply.Role != Deferral:

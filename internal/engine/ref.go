@@ -134,9 +134,18 @@ func (r Ref) Reply(header []byte, data []mempool.Segment, answer *Op) error {
 	return err
 }
 
-// Fail answers a call or a receipt with an error's text.
-func (r Ref) Fail(text string) (err error) {
+// Fail answers a call or a receipt with an error.
+func (r Ref) Fail(v core.Verdict) (err error) {
 	x := r.in.x
+	var data []mempool.Segment
+	var size int
+	if len(v.Data) > wire.MaxData {
+		v.Text, v.Data = "(without its data, which is too large) "+v.Text, ""
+	}
+	if v.Code != 0 || v.Data != "" {
+		data = []mempool.Segment{{Bytes: wire.AppendFailure(nil, v.Code, v.Data)}}
+		size = len(data[0].Bytes)
+	}
 	x.mu.Lock()
 	switch {
 	case r.released():
@@ -144,10 +153,19 @@ func (r Ref) Fail(text string) (err error) {
 	case r.in.Type == wire.TypeSend:
 		err = core.NotSent(errOneWay)
 	default:
-		err = r.in.answer([]byte(wire.Text(text)), nil, 0, wire.FlagFailed)
+		err = r.in.answer([]byte(wire.Text(v.Text)), data, size, wire.FlagFailed)
 	}
 	x.unlockAfterReply()
 	return err
+}
+
+// verdict is the reverse of Fail.
+func (in *Incoming) verdict() core.Verdict {
+	v := core.Verdict{Text: string(in.Header)}
+	if len(in.Data) > 0 {
+		v.Code, v.Data = wire.ParseFailure(in.Data[0].Bytes)
+	}
+	return v
 }
 
 // unlockAfterReply leaves it to inline dispatch, if that is under way, to see to what follows.

@@ -142,11 +142,12 @@ type ChangeKind uint8
 
 // The kinds of change.
 const (
-	ChangeUp      ChangeKind = iota // bound to a connection
-	ChangeDown                      // bound to none
-	ChangePaths                     // a path other than the one in use failed
-	ChangeSettled                   // up, and every better path was tried once
-	ChangeEnded                     // the last change
+	ChangeUp       ChangeKind = iota // bound to a connection
+	ChangeDown                       // bound to none
+	ChangePaths                      // a path other than the one in use failed
+	ChangeSettled                    // up, and every better path was tried once
+	ChangeDraining                   // either end has begun an orderly close
+	ChangeEnded                      // the last change
 )
 
 // A Change is a step in a session's life.

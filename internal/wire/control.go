@@ -16,6 +16,8 @@ const (
 	FeatureEager
 	// FeatureStreams lets a session carry byte streams.
 	FeatureStreams
+	// FeatureMetadata lets a request have FlagMetadata.
+	FeatureMetadata
 )
 
 // LinkSetup is the first frame in each direction. It always has a checksum, and keeps

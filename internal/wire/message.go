@@ -69,6 +69,11 @@ func (f Frame) checkMessage(checksums bool) error {
 	if header := head - f.headerOffset(); count > MaxSegments || header < 0 || header > MaxHeader {
 		return Violation("message with %d segments and a head of %d bytes", count, head)
 	}
+	if f.Has(FlagMetadata) {
+		if _, _, ok := SplitMetadata(f.Header()); !ok {
+			return Violation("metadata that overruns its header")
+		}
+	}
 	if f.Has(FlagAnnounced | FlagLent | FlagVoid) {
 		if f.Has(FlagVoid) {
 			return f.checkTombstone()

@@ -278,5 +278,5 @@ func (e *end) mayLoseLink(cause error) bool {
 	return errors.Is(cause, core.ErrLimit) || e.peerEnd == nil || e.peerEnd.ending != nil
 }
 
-func (*end) RemoteError(string) error         { return errRemote }
+func (*end) RemoteError(core.Verdict) error   { return errRemote }
 func (*end) RejectError(*wire.Farewell) error { return errRejected }

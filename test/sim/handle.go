@@ -5,6 +5,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -130,7 +131,7 @@ func (e *end) answer(m *message, in *engine.Incoming) {
 		}
 	case w.OneIn(10):
 		e.finish(m)
-		err = in.Ref().Fail("no")
+		err = in.Ref().Fail(core.Verdict{Text: "no"})
 	case w.OneIn(4) && m.size <= usualSize:
 		m.reply = &m.content
 		e.finish(m)

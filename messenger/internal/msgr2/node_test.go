@@ -216,7 +216,7 @@ func (c *conn) Inline(in *engine.Incoming) bool {
 func (*conn) Handle(*engine.Incoming)                              { panic("Inline takes all") }
 func (*conn) Complete(callback any, _ *engine.Incoming, err error) { callback.(chan error) <- err }
 func (*conn) Place([]byte, int) *mempool.Buffer                    { return nil }
-func (*conn) RemoteError(text string) error                        { return errors.New(text) }
+func (*conn) RemoteError(v core.Verdict) error                     { return errors.New(v.Text) }
 
 func (c *conn) Ping(ctx context.Context) error  { return c.x.Out.Ping(ctx) }
 func (c *conn) Flush(ctx context.Context) error { return c.x.Out.Flush(ctx) }

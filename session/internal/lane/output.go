@@ -101,6 +101,9 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 		if m.Flags &^= wire.FlagAnnounced | wire.FlagLent | wire.FlagEager; m.Size > link.MaxBody {
 			p.offer(b, l, e)
 		}
+		if m.Flags&wire.FlagMetadata != 0 && !link.Metadata {
+			m.DropMetadata()
+		}
 		if m.Deadline != 0 {
 			if now == 0 {
 				now = p.cfg.Host.Now()

@@ -189,6 +189,7 @@ func (p *Pair) describe(l *receiver, in *engine.Incoming, f wire.Frame, loan *me
 		turn.Yield = turn.Yield || a.eager // it must be admitted before its first chunk is read
 	}
 	in.Large, in.Void, in.Failed, in.Header = a != nil || loan != nil, f.Has(wire.FlagVoid), f.Has(wire.FlagFailed), f.Header()
+	in.HasMetadata = f.Has(wire.FlagMetadata) && in.Type != wire.TypeReply
 	body, count, size := f[f.HeadSize():], f.Segments(), 0
 	for i := range count {
 		var sum uint32
