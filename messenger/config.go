@@ -69,6 +69,9 @@ type Dispatcher struct {
 	// one at a time and in order, except that calls on xio wires start in order and overlap.
 	// Connections take turns, by the priority of their oldest message.
 	Message func(*Received)
+	// Stream gets each stream that a peer opens, on a goroutine of its own, and must see that
+	// it is closed. nil refuses streams.
+	Stream func(*Conn, *xio.Stream)
 
 	// Connect says that a connection that we dialled was opened or resumed, and Accept the
 	// same of one that the peer dialled. The first returns before any message is

@@ -48,6 +48,7 @@ func (cand *candidate) core() sessionapi.Session { return *core.Unseal(cand.xs) 
 func (cand *candidate) handler() xio.Handler {
 	first := true
 	h := xio.Handler{
+		Stream: cand.streamHandler(),
 		Event: func(e xio.Event) {
 			task := func() { cand.session.handle(cand, e) }
 			if first && e.Kind == xio.EventUp {
