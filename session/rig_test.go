@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	peerTerms = wire.Terms{Window: 4000, MaxMessage: 1 << 20}
+	peerTerms = wire.Terms{Window: 4000, MaxMessage: 1 << 20, Streams: 4}
 	peerToken = wire.Token{1, 2}
 )
 
@@ -40,6 +40,7 @@ type rig struct {
 	greeting *sessionapi.Greeting
 	outcomes []error
 	endings  []sessionapi.Change
+	streams  []sessionapi.Stream
 }
 
 func newRig(t testing.TB, dials bool) *rig {
@@ -51,7 +52,7 @@ func newRig(t testing.TB, dials bool) *rig {
 	t.Cleanup(func() { r.Pool.Close() })
 	r.cfg = sessionapi.Config{
 		Host: r.Host, Links: r.Links, MaxMessage: 20000, Window: 4000, MaxWindow: 16000, WindowMemory: 1 << 20,
-		ChunkSize: 2000, MaxAccesses: 4,
+		ChunkSize: 2000, MaxAccesses: 4, MaxStreams: 4, StreamMemory: 400_000,
 		HandshakeTimeout: 2 * time.Second, GrantTimeout: 2 * time.Second, CloseTimeout: 2 * time.Second,
 		ResumeWindow: time.Minute, MinBackoff: time.Second, MaxBackoff: time.Second,
 	}

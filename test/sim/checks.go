@@ -122,6 +122,9 @@ func (e *end) checkBounds() {
 
 // drained says what is still in flight, if anything is.
 func (w *world) drained() string {
+	if problem := w.streamsDrained(); problem != "" {
+		return problem
+	}
 	for _, e := range w.ends {
 		if problem := e.drained(); problem != "" {
 			if problem = fmt.Sprintf("%v %s\n%+v", e, problem, session.Inspect(e.s)); e.peer() != nil {

@@ -61,6 +61,7 @@ func (w *world) someSettings() settings {
 			WindowMemory: window * pick[int64](w, 200, 4000), ChunkSize: pick(w, 200, 1000, 8000), MaxAccesses: pick(w, 1, 64), ResumeTries: 2,
 			HandshakeTimeout: handshakeTimeout, GrantTimeout: peerTimeout + handshakeTimeout, CloseTimeout: 2 * patience,
 			ResumeWindow: w.storm + 2*aftermath, FailFastAfter: pick(w, 0, 0, 0, 30*time.Millisecond),
+			MaxStreams: pick(w, 1, 3, 100), StreamMemory: pick[int64](w, 140_000, 8<<20, 8<<20),
 			MinBackoff: 2 * time.Millisecond, MaxBackoff: maxBackoff,
 		},
 		link: core.LinkConfig{

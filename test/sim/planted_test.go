@@ -24,6 +24,9 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	{"cancel not repeated", "session/internal/lane/pair.go", "p.cancel(seq, expired)", "if !BUG { p.cancel(seq, expired) }"},
 	{"chunk unchecked", "nexus/input.go", "in.verify && in.sum != chunk.After", "!BUG && in.verify && in.sum != chunk.After"},
 	{"landing leaked", "nexus/input.go", "{ n.in.dropLanding() }", "{ if !BUG { n.in.dropLanding() } }"},
+	{"stream not replayed", "session/internal/stream/journal.go", "\tt.acknowledge(position)\n", "if BUG { position = t.journal.Last() }; t.acknowledge(position)\n"},
+	{"stream's loss not reported", "session/machine.go", "!orderly && s.cutsStreams()", "!BUG && !orderly && s.cutsStreams()"},
+	{"close passes streams", "session/close.go", "!s.streaming()", "(BUG || !s.streaming())"},
 	{"send queue unbounded", "internal/engine/room.go", "|| used.bytes >= r.maxBytes", "|| !BUG && used.bytes >= r.maxBytes"},
 
 	// Each of these breaches one rule of flow control, and must be caught by that rule's trial.

@@ -14,7 +14,11 @@ import (
 
 func (w *world) burst() {
 	if e := w.someEnd(); e != nil {
-		e.send(1 + w.Rand.IntN(12))
+		if e.send(1 + w.Rand.IntN(12)); e.wasUp && w.OneIn(5) {
+			for range 1 + w.Rand.IntN(2) {
+				e.openStream()
+			}
+		}
 		if peer := e.peer(); peer != nil && peer.wasUp && w.OneIn(2) {
 			if peer.send(1 + w.Rand.IntN(12)); w.OneIn(4) {
 				e.expose(peer)

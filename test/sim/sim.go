@@ -55,6 +55,7 @@ type world struct {
 	endpoints []*endpoint // with the dead ones
 	ports     []*port
 	ends      []*end
+	taps      []*tap
 	traps     []trap
 	buffers   int // made by newBuffer, and not yet freed
 	depth     int // of pauses
@@ -135,6 +136,7 @@ func (w *world) closeAll() {
 	for _, e := range w.ends {
 		e.checkHistory()
 	}
+	w.checkStreams()
 	for _, ep := range w.endpoints {
 		_ = ep.Pool.Close() // it cannot fail
 	}

@@ -82,11 +82,12 @@ func TestSeeds(t *testing.T) {
 		"cancellations", "handlers that wait for a cancel", "fast failures", "expiries", "restarts recognised", "orderly ends",
 		"moves", "resumes", "redirects", "flushes", "waits for room", "loans", "placed writes", "chosen landings",
 		"remote accesses", "one-sided accesses", "nested calls", "answers by tid", "messages passed on to workers", "eager messages declined",
+		"whole streams", "streams cut off", "streams refused", "large pieces of streams", "waits for a stream's window",
 	}
 	for _, trial := range trials {
 		wanted = append(wanted, "trials of "+trial.rule)
 	}
-	for frame := wire.TypeSend; frame <= wire.TypeBeat; frame++ {
+	for frame := wire.TypeSend; frame <= wire.TypeStream; frame++ {
 		wanted = append(wanted, "cut at "+frame.String())
 	}
 	for _, name := range wanted {

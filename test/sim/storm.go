@@ -111,7 +111,7 @@ func (w *world) strikeSession() {
 }
 
 func (w *world) setTrap() {
-	w.traps = append(w.traps, trap{wire.Type(1 + w.Rand.IntN(int(wire.TypeBeat))), w.Rand.IntN(3)})
+	w.traps = append(w.traps, trap{wire.Type(1 + w.Rand.IntN(int(wire.TypeStream))), w.Rand.IntN(3)})
 }
 
 // inspect sees each frame that is written to p, as soon as its prefix is.

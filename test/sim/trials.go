@@ -28,6 +28,7 @@ var trials = []trial{
 	{"replies count", (*world).stalledClients},
 	{"limits mean what they say", (*world).handlersMeet},
 	{"credit runs ahead", (*world).warmCalls},
+	{"streams have their own credit", (*world).stalledStream},
 }
 
 // A role is the behaviour of an end in a trial.
