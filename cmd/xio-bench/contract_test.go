@@ -75,6 +75,7 @@ func TestRemoteMemory(t *testing.T) {
 		for _, flags := range []string{
 			"--op read --size 70K --verify", "--op read --style blocking --size 1 --verify --zero-copy", "--op read",
 			"--op write --size 300 --verify --zero-copy", "--op write --style blocking --size 70K --verify", "--op write",
+			"--op stream --size 70K --verify", "--op stream --size 1000",
 		} {
 			t.Run(transport+" "+flags, func(t *testing.T) {
 				expectClean(t, "run "+transport+" --depth 5 --count 103 "+flags, transport, 103)
@@ -174,19 +175,20 @@ func TestOneServerTakesEveryPlan(t *testing.T) {
 
 func TestWrongCalls(t *testing.T) {
 	for line, said := range map[string]string{
-		"run":                         "target",
-		"serve":                       "uri",
-		"run tcp --frobnicate":        "--frobnicate",
-		"run udp":                     "malformed address",
-		"run tcp://127.0.0.1":         "HOST:PORT",
-		"run tcp://127.0.0.1:70000":   "70000",
-		"run v2:nonsense":             "nonsense",
-		"serve smtp://127.0.0.1:0":    "unknown scheme",
-		"run tls://127.0.0.1:1":       "needs --cert",
-		"serve tls://127.0.0.1:0":     "needs --cert",
-		"run v2 --op read":            "needs the xio API",
-		"run tcp --op write --size 0": "at least one byte",
-		"run tls --cert a":            "must be used together",
+		"run":                               "target",
+		"serve":                             "uri",
+		"run tcp --frobnicate":              "--frobnicate",
+		"run udp":                           "malformed address",
+		"run tcp://127.0.0.1":               "HOST:PORT",
+		"run tcp://127.0.0.1:70000":         "70000",
+		"run v2:nonsense":                   "nonsense",
+		"serve smtp://127.0.0.1:0":          "unknown scheme",
+		"run tls://127.0.0.1:1":             "needs --cert",
+		"serve tls://127.0.0.1:0":           "needs --cert",
+		"run v2 --op read":                  "needs the xio API",
+		"run tcp --op write --size 0":       "at least one byte",
+		"run tcp --op stream --style async": "the blocking style",
+		"run tls --cert a":                  "must be used together",
 		"run tls://127.0.0.1:1 --cert absent --key absent --ca absent": "no such file",
 		"run v2 --api xio":                     "only the messenger",
 		"run tcp shm":                          "one transport",

@@ -80,6 +80,7 @@ type slot struct {
 	ctx     context.Context
 	cancel  context.CancelFunc // nil without a timeout
 	plain   [1]xio.Segment
+	stream  *xio.Stream // of this pass
 
 	// For remote memory.
 	index    uint32 // among the session's slots
@@ -173,6 +174,9 @@ func (l *lane) block(s *slot, due schedule) {
 			s.timed, s.began = true, at
 		}
 		s.account(l.channel.perform(s, l.Op))
+	}
+	if err := s.endStream(); err != nil {
+		s.account(err)
 	}
 	l.finish()
 }

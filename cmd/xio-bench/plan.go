@@ -21,10 +21,11 @@ const (
 	styleAsync    = "async"
 	styleBlocking = "blocking"
 
-	opCall  = "call"
-	opSend  = "send"
-	opRead  = "read"
-	opWrite = "write"
+	opCall   = "call"
+	opSend   = "send"
+	opRead   = "read"
+	opWrite  = "write"
+	opStream = "stream"
 )
 
 // What no plan may exceed, whatever the server allows.
@@ -74,11 +75,13 @@ type plan struct {
 
 func (p plan) validate(sizeLimit byteSize) error {
 	switch {
-	case p.Op != opCall && p.Op != opSend && !p.isRemote():
+	case p.Op != opCall && p.Op != opSend && p.Op != opStream && !p.isRemote():
 		return fmt.Errorf("unknown operation %q", p.Op)
 	case p.isRemote() && (p.API != apiXio || p.Size == 0):
 		return fmt.Errorf("a %s needs the xio API, and a size of at least one byte", p.Op)
-	case p.isRemote() && p.Bidirectional:
+	case p.Op == opStream && (p.API != apiXio || p.Style != styleBlocking || p.Size == 0 || p.Timeout != 0):
+		return errors.New("a stream needs the xio API, the blocking style, a size of at least one byte, and no timeout")
+	case (p.isRemote() || p.Op == opStream) && p.Bidirectional:
 		return errors.New("only calls and sends can be bidirectional")
 	case p.Depth < 1 || p.Depth > maxDepth:
 		return fmt.Errorf("a depth of %d is not from 1 to %d", p.Depth, maxDepth)

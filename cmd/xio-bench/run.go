@@ -21,7 +21,7 @@ type runCommand struct {
 	Targets []string `arg:"" name:"target" help:"A URI, or tcp, tls, shm, rdma or v2 for an own server process. Further URIs are failover paths."`
 
 	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2)."`
-	Op          string   `enum:"call,send,read,write" default:"call" placeholder:"call|send|read|write" help:"The operation (${default})."`
+	Op          string   `enum:"call,send,read,write,stream" default:"call" placeholder:"call|send|read|write|stream" help:"The operation (${default})."`
 	Style       *string  `enum:"async,blocking" placeholder:"async|blocking" help:"Completions with an inline handler, or one goroutine per slot with a default handler (async)."`
 	Size        sweep    `default:"64" placeholder:"SIZES" help:"Request size, such as 64, 4KiB or 1.5M; 64,4K and 64..1M sweep (${default})."`
 	ReplySize   byteSize `default:"64" placeholder:"SIZE" help:"Reply size (${default})."`
@@ -71,7 +71,7 @@ func (c *runCommand) mode() (mode, error) {
 			return m, errors.New("--rate needs --style blocking")
 		}
 	}
-	if c.Work > 0 {
+	if c.Work > 0 || c.Op == opStream {
 		m.Style = valueOr(c.Style, styleBlocking)
 	}
 	if m.Poll < 0 {

@@ -66,6 +66,9 @@ func (c xioChannel) perform(s *slot, op string) error {
 	if op == opRead || op == opWrite {
 		return c.performRemote(s)
 	}
+	if op == opStream {
+		return c.writeStream(s)
+	}
 	ctx := s.ctx
 	if op == opSend {
 		if err := c.session.Send(ctx, s.message); err != nil {
@@ -114,7 +117,7 @@ func (s *server) listenXio(ctx context.Context, l *listening, uris []string) err
 func xioHandler(r *responder) xio.Handler {
 	inline := r.mode.Style == styleAsync
 	return xio.Handler{
-		Inline: inline, SendQueue: sendQueue,
+		Inline: inline, SendQueue: sendQueue, Stream: r.serveStream,
 		Message: func(request *xio.Request) {
 			switch {
 			case len(request.Header) > stampSize:
