@@ -51,7 +51,7 @@ func (e *Endpoint) NewClient(cfg ClientConfig, uris ...string) (*Client, error) 
 	}
 	cfg.Dial.Data = bytes.Clone(cfg.Dial.Data)
 	c := &Client{endpoint: e, cfg: cfg, sessions: map[*Session]struct{}{}}
-	c.closing, c.stop = context.WithCancelCause(context.Background())
+	c.closing, c.stop = context.WithCancelCause(e.working)
 	for _, uri := range uris {
 		c.servers = append(c.servers, &server{uri: uri})
 	}
@@ -105,10 +105,6 @@ func (c *Client) keep(v *server, s *Session) {
 		case <-c.closing.Done():
 			return
 		}
-		if c.endpoint.isClosing() {
-			c.stop(errEndpointClosed)
-			return
-		}
 		select {
 		case <-time.After(pause.AfterLink(false, time.Since(opened), parts.Host.Random())):
 		case <-c.closing.Done():
@@ -116,7 +112,6 @@ func (c *Client) keep(v *server, s *Session) {
 		}
 		var err error
 		if s, err = c.open(v); err != nil { // the endpoint is closing
-			c.stop(err)
 			return
 		}
 	}
@@ -160,10 +155,4 @@ func (c *Client) Close(ctx context.Context) (err error) {
 		err = cmp.Or(err, s.awaitEnd(ctx))
 	}
 	return err
-}
-
-func (e *Endpoint) isClosing() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.closing
 }

@@ -222,7 +222,6 @@ func TestARejectedClientDoesNotWait(t *testing.T) {
 		}
 		must(t, e.Close())
 		_, err = c.Call(t.Context(), xio.Message{})
-		wantCauses(t, err, xio.ErrNotSent)
-		time.Sleep(time.Minute) // the bubble fails if the client is still dialling
+		wantCauses(t, err, xio.ErrNotSent, xio.ErrClosed) // and the bubble fails if it is still dialling
 	})
 }

@@ -41,6 +41,8 @@ type Endpoint struct {
 	table          sessionapi.Table
 	watch          watchTable
 	teardown       func() error
+	working        context.Context // ends when it begins to close
+	shut           context.CancelCauseFunc
 
 	mu        sync.Mutex // a leaf, but for starting to serve a listener
 	sessions  map[*Session]struct{}
@@ -75,6 +77,7 @@ func New(cfg Config) (*Endpoint, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
+	e.working, e.shut = context.WithCancelCause(context.Background())
 	transports := map[string]transport.Transport{}
 	e.parts, e.teardown = core.Unseal(e), sync.OnceValue(e.close)
 	e.parts.Config, e.parts.Door = cfg, core.NewDoor(cfg.MaxConnections, cfg.MaxHandshakes)
@@ -167,7 +170,9 @@ func (e *Endpoint) close() error {
 func (e *Endpoint) members(closing bool) ([]*Session, []*Listener) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.closing = e.closing || closing
+	if e.closing = e.closing || closing; closing {
+		e.shut(errEndpointClosed)
+	}
 	return slices.Collect(maps.Keys(e.sessions)), slices.Collect(maps.Keys(e.listeners))
 }
 
