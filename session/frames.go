@@ -15,6 +15,11 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 	s.lanes.Touch()
 	input := lane.Input{Turn: turn, InPlace: x.In.Begin(turn)}
 	for len(frames) > 0 && err == nil {
+		if c.inUse() {
+			if frames = s.lanes.ReceiveSimple(frames, &input); len(frames) == 0 {
+				break
+			}
+		}
 		f := wire.Frame(frames)
 		frames = frames[min(f.Size(), len(frames)):] // a chunk comes without its body
 		switch t := f.Type(); {

@@ -200,6 +200,7 @@ func (s *machine) Accept(answer sessionapi.Answer) error {
 
 // changeExchange is called with the old lock, and returns with the new one.
 func (s *machine) changeExchange(own, lasting *engine.Exchange) *engine.Exchange {
+	s.lanes.SetAttached(false)
 	own.Detach(&s.lanes, core.ErrMessengers, func(error) {})
 	lasting.Lock()
 	s.exchange.Store(lasting)

@@ -65,13 +65,14 @@ type owner Session
 var requests engine.Views[Request]
 
 func (o *owner) Inline(in *engine.Incoming) bool {
-	o.Handle(in)
+	o.handle(requests.Next(&o.x.Dispatch.Views), in)
 	return true
 }
 
-func (o *owner) Handle(in *engine.Incoming) {
+func (o *owner) Handle(in *engine.Incoming) { o.handle(requests.One(), in) }
+
+func (o *owner) handle(r *Request, in *engine.Incoming) {
 	if o.handler.Message != nil {
-		r := requests.Next()
 		r.Header, _ = in.Parts()
 		r.Data, r.ref, r.session = in.Data, in.Ref(), (*Session)(o)
 		o.handler.Message(r)

@@ -180,6 +180,9 @@ func (g *Gate) Demote(c *Claim) {
 	g.memory.early.Add(c.pooled)
 }
 
+// HasEarly reports whether any message has entered the throttle early, and has yet to start.
+func (g *Gate) HasEarly() bool { return g.spare > 0 }
+
 // Park tells the throttle whether the messages that entered early are stuck for now.
 func (g *Gate) Park(stuck bool) {
 	var parked int64

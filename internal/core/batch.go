@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// A batch is full at batchBytes of frames or batchPayload of referenced data. Both
+	// BatchBytes of frames fill a batch, and so does batchPayload of referenced data. Both
 	// bound how long a control frame waits for the next one.
-	batchBytes   = 64 << 10
+	BatchBytes   = 64 << 10
 	batchPayload = 256 << 10
 	batchPieces  = 64
 	// Writes this large cost TCP a fifth less for each byte.
@@ -33,12 +33,12 @@ type Batch struct {
 
 // NewBatch returns a batch whose Frames need not grow.
 func NewBatch() *Batch {
-	return &Batch{Frames: make([]byte, 0, batchBytes+2*(wire.MaxHead+wire.MaxBody))}
+	return &Batch{Frames: make([]byte, 0, BatchBytes+2*(wire.MaxHead+wire.MaxBody))}
 }
 
 // Full reports whether the batch should be written before more is added.
 func (b *Batch) Full() bool {
-	return len(b.Frames) >= batchBytes || len(b.pieces) >= batchPieces ||
+	return len(b.Frames) >= BatchBytes || len(b.pieces) >= batchPieces ||
 		b.payload >= batchPayload && (!b.Lone || b.payload >= lonePayload)
 }
 

@@ -10,8 +10,8 @@ import (
 const foldFrom = 256
 
 var (
-	hasCRC32 = cpu.X86.HasSSE42
-	canFold  = hasCRC32 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
+	longFrom = map[bool]int{true: foldFrom}[cpu.X86.HasSSE42]
+	canFold  = cpu.X86.HasSSE42 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
 
 	// Multiplying the halves of 16 bytes by a pair of these carries them 256, or 64, bytes forward.
 	factors = [4]uint64{power(2048 + 32), power(2048 - 32), power(512 + 32), power(512 - 32)}
@@ -26,22 +26,19 @@ func power(n int) uint64 {
 	return uint64(r) << 1
 }
 
-// Update continues a checksum over p, as crc32.Update does.
-func Update(sum uint32, p []byte) uint32 {
-	switch {
-	case len(p) < foldFrom && hasCRC32:
-		return short(sum, p)
-	case canFold:
-		whole := len(p) &^ 63
-		return short(fold(sum, p[:whole], &factors), p[whole:])
-	}
-	return crc32.Update(sum, castagnoli, p)
-}
-
-// short is a plain run of CRC32 instructions. Frame heads are short and many, and this spares them two indirect calls.
+// Update continues a checksum over p, as crc32.Update does. Frame heads are short and many, so
+// it does those itself, with a plain run of CRC32 instructions, and jumps to long for the rest.
 //
 //go:noescape
-func short(sum uint32, p []byte) uint32
+func Update(sum uint32, p []byte) uint32
+
+func long(sum uint32, p []byte) uint32 {
+	if !canFold {
+		return crc32.Update(sum, castagnoli, p)
+	}
+	whole := len(p) &^ 63
+	return Update(fold(sum, p[:whole], &factors), p[whole:])
+}
 
 // fold needs at least 256 bytes, and a multiple of 64.
 //

@@ -1,10 +1,15 @@
 #include "textflag.h"
 
-// func short(sum uint32, p []byte) uint32
-TEXT ·short(SB), NOSPLIT, $0-36
+// func Update(sum uint32, p []byte) uint32
+TEXT ·Update(SB), NOSPLIT, $0-36
+	MOVQ p_len+16(FP), CX
+	CMPQ CX, ·longFrom(SB)
+	JLT  short
+	JMP  ·long(SB)
+
+short:
 	MOVL sum+0(FP), AX
 	MOVQ p_base+8(FP), SI
-	MOVQ p_len+16(FP), CX
 	NOTL AX
 	SUBQ $16, CX
 	JLT  tail

@@ -77,7 +77,7 @@ func (p *port) check() {
 
 // runHandlers reports whether this goroutine is still the loop afterwards.
 func (p *port) runHandlers(work core.Worker) bool {
-	start := p.host.Now()
+	start, messages := p.host.Now(), p.turn.Messages
 	p.mu.Lock()
 	if p.spinLimit <= 0 || !p.pace.quick(start) || p.work != nil {
 		p.mu.Unlock()
@@ -98,7 +98,7 @@ func (p *port) runHandlers(work core.Worker) bool {
 	if p.workLease == mine {
 		p.work = nil
 	}
-	p.pace.ran(start, end)
+	p.pace.ran(start, end, messages)
 	p.mu.Unlock()
 	if !p.reading.CompareAndSwap(false, true) {
 		return false

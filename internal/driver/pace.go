@@ -7,8 +7,10 @@ import (
 )
 
 const (
-	// The handlers of one read are slow if they take longer than quickWork.
-	quickWork = 200 * time.Microsecond
+	// The handlers of one read are slow if they take longer than quickWork, and each longer than
+	// quickHandler, which is about what it costs to wake a worker.
+	quickWork    = 200 * time.Microsecond
+	quickHandler = 10 * time.Microsecond
 	// One slow run may be the kernel's doing. Another within slowMemory runs is the handlers'.
 	slowMemory = 4
 	// Slow handlers get workers for a hundred times as long as they took, and at most for slowFor.
@@ -24,8 +26,8 @@ type pace struct {
 
 func (p *pace) quick(now core.Time) bool { return now >= p.slowUntil }
 
-func (p *pace) ran(start, end core.Time) {
-	if end-start <= quickWork {
+func (p *pace) ran(start, end core.Time, messages int) {
+	if end-start <= max(quickWork, time.Duration(messages)*quickHandler) {
 		p.wary = max(p.wary-1, 0)
 		return
 	}

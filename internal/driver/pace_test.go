@@ -17,7 +17,7 @@ func TestOnlyRepeatedSlownessSendsHandlersToWorkers(t *testing.T) {
 		var p pace
 		var now time.Duration
 		for _, run := range runs {
-			p.ran(now, now+took[run])
+			p.ran(now, now+took[run], 1)
 			now += took[run]
 		}
 		if !p.quick(now+want) || want > 0 && p.quick(now+want-1) {

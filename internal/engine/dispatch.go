@@ -26,10 +26,12 @@ type Dispatcher struct {
 	following      *core.Turn // that will call AfterInput
 	scheduled      bool       // offLoop will run
 	tasks          []task
+	maxInline      int
 	inlineRequests int // among tasks and batch
 	woken          int // blocked callers, in this turn
 
 	// These belong to whoever is dispatching.
+	Views    Batch
 	batch    []task
 	position int
 
@@ -187,6 +189,7 @@ func (d *Dispatcher) runInline() {
 		d.batch = d.batch[:0]
 	}
 	d.dispatching, d.reader = false, nil
+	d.Views.Rest()
 }
 
 func (t *task) run(x *Exchange) {
@@ -225,14 +228,19 @@ func (d *Dispatcher) finishInline(t *task) {
 func (d *Dispatcher) mayStartInline(in *Incoming) bool {
 	answer := d.x.In.replies.first()
 	overtakes := answer != nil && !d.x.terms.Replies && answer.Seq < in.Seq
-	return !overtakes && d.inlineRequests < min(maxInline, max(d.x.opts.Handlers, 1))
+	return !overtakes && d.inlineRequests < d.maxInline
 }
 
 func (d *Dispatcher) startInline(in *Incoming) {
-	if d.begin(in) {
-		d.inlineRequests++
-		d.tasks = append(d.tasks, task{in: in})
+	if in.Void || d.x.terms.Log.On() {
+		if !d.begin(in) {
+			return
+		}
+	} else {
+		in.start()
 	}
+	d.inlineRequests++
+	d.tasks = append(d.tasks, task{in: in})
 }
 
 // begin starts a request, and reports whether it needs a handler. A tombstone is answered here.
@@ -275,8 +283,9 @@ func (d *Dispatcher) WhenDrained(f func()) {
 func (d *Dispatcher) checkDrained() {
 	x := d.x
 	// What entered the throttle early is stuck while what is ahead of it waits for a peer or for the throttle.
-	gate := &x.In.requests.gate
-	gate.Park(x.In.blocked || gate.Waiting() != admission.Nothing || d.heldBack())
+	if gate := &x.In.requests.gate; gate.HasEarly() {
+		gate.Park(x.In.blocked || gate.Waiting() != admission.Nothing || d.heldBack())
+	}
 	if d.drained != nil && d.last() && len(d.tasks)+d.running == 0 {
 		x.shared.host.Go(d.drained)
 		d.drained = nil

@@ -42,18 +42,18 @@ func (o *Outbox) Revise(features uint64) {
 		draft.Retain()
 		x.UnlockAndFlush()
 		header, data, err := draft.Encode(features)
-		size, plain := 0, 0
-		if err == nil {
-			size, plain, err = measure(header, data)
+		b := body{header: header, data: data}
+		if err == nil && !b.measure() {
+			err = b.fault()
 		}
 		var g *gathered
-		if plain > x.shared.Small {
-			g = gather(data, x.shared.memory.ForRequest(plain))
+		if err == nil && b.plain > x.shared.Small {
+			g = gather(data, x.shared.memory.ForRequest(b.plain))
 			data = g.data
 		}
 		x.mu.Lock()
 		if m.node.Listed() && m.arrival == arrival { // it was not cancelled meanwhile
-			o.rewrite(m, header, data, size, err)
+			o.rewrite(m, header, data, b.size, err)
 			m.features = features
 		}
 		if draft.Release(); g != nil {
@@ -73,7 +73,7 @@ func (o *Outbox) rewrite(m *Outgoing, header []byte, data []mempool.Segment, siz
 		return
 	}
 	o.x.discharge(m)
-	m.fill(header, data, size)
-	m.charge += m.draft.Size()
+	m.Size, m.charge = size, int64(recordSize+len(header)+size)+m.draft.Size()
+	m.hold(header, data)
 	o.room.used[m.class].bytes += m.charge
 }

@@ -67,6 +67,9 @@ type Carrier interface {
 	Wake(direct bool)
 	// Lend is Wake for a caller that will next await the port. It may return nil.
 	Lend() core.Port
+	// Offer may number a request at once, if it is sure to go with the next write, and then does
+	// what Lend does. Otherwise it returns 0, and the request is queued.
+	Offer(m *Outgoing) (seq uint64, port core.Port)
 	// Sealed reports whether it will take nothing more from the Outbox.
 	Sealed() bool
 	// Reply takes over a reply to one of its calls.
@@ -137,7 +140,7 @@ func (x *Exchange) Configure(opts Options) {
 }
 
 func (x *Exchange) configure(opts Options) {
-	x.opts = opts
+	x.opts, x.Dispatch.maxInline = opts, min(maxInline, max(opts.Handlers, 1))
 	x.In.requests.gate.SetThrottle(opts.Throttle)
 	x.Out.room.setLimits(opts, x.shared.MaxCalls)
 	if opts.Workers != nil {

@@ -69,12 +69,18 @@ func (b *Inbox) Begin(turn *core.Turn) (inPlace bool) {
 
 // Open has the envelope, if there is one, read a message's header.
 func (b *Inbox) Open(in *Incoming) error {
-	envelope := b.x.opts.Envelope
-	if envelope == nil || in.Void || in.Failed || in.Type == wire.TypeReply && len(in.Header) == 0 && b.answersReceipt(in) {
+	if b.x.opts.Envelope == nil {
 		return nil
 	}
-	err := envelope.Open(in)
-	if err == nil && in.Role == Payload && in.Carrier != b.x.carrier {
+	return b.open(in)
+}
+
+func (b *Inbox) open(in *Incoming) error {
+	if in.Void || in.Failed || in.Type == wire.TypeReply && len(in.Header) == 0 && b.answersReceipt(in) {
+		return nil
+	}
+	err := b.x.opts.Envelope.Open(in)
+	if err == nil && in.Role == Payload && !b.x.Carries(in.Carrier) {
 		err = wire.Violation("messenger message out of turn")
 	}
 	return err
@@ -90,6 +96,7 @@ func (b *Inbox) Arrive(in *Incoming) {
 	x := b.x
 	x.Out.heard = true
 	switch {
+	case in.Type != wire.TypeReply && b.requests.messages.Len() == 0 && b.passesLine(in):
 	case in.Type == wire.TypeReply || !x.terms.Replies && in.Tid != 0 && x.Out.Awaits(in.Tid):
 		if in.Large || b.replies.messages.Len() > 0 || !in.Ready || !b.inTurn(in) {
 			b.replies.push(in)
@@ -102,6 +109,45 @@ func (b *Inbox) Arrive(in *Incoming) {
 		in.setWaiting(true)
 		b.requests.push(in)
 	}
+}
+
+// passesLine hands on a request that has nothing to wait for in an empty line, and reports whether it did.
+func (b *Inbox) passesLine(in *Incoming) bool {
+	x, d := b.x, &b.x.Dispatch
+	if !in.Ready || in.Large || in.Void || in.Role != Payload || b.discarding != nil || b.replies.messages.Len() > 0 || x.Out.calls.tids > 0 && b.isAnswer(in) {
+		return false
+	}
+	if !x.opts.Inline {
+		in.setWaiting(true)
+		d.queue(in)
+		return true
+	}
+	gate := &b.requests.gate
+	if d.inlineRequests >= d.maxInline || !x.replies.allows(in.Type) ||
+		gate.Throttle() != nil && (gate.Waiting() != admission.Nothing || !gate.Enter(in.claimAt(gate), in.Size, false)) {
+		return false
+	}
+	d.startInline(in)
+	return true
+}
+
+// Answer is Arrive for a reply that is small and whole, on the carrier in use. It returns the
+// number of the request that this answers, or 0.
+func (b *Inbox) Answer(reply *Incoming) (seq uint64) {
+	o := &b.x.Out
+	c := o.calls.bySlot(reply.Slot, reply.Detail)
+	if c != nil {
+		seq = c.seq
+	}
+	if c == nil || !c.open || c.kind != wire.TypeCall || reply.Role != Payload || b.replies.messages.Len() > 0 {
+		b.Arrive(reply)
+		return seq
+	}
+	o.heard = true
+	reply.start()
+	o.conclude(c, reply, nil)
+	o.letGo(c)
+	return seq
 }
 
 // inTurn keeps an answer that came among requests from overtaking those that inline code has

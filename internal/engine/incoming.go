@@ -106,6 +106,21 @@ func (b *Inbox) New(c Carrier) *Incoming {
 	return in
 }
 
+// NewSimple is New for the frame of a simple message, which it reads.
+func (b *Inbox) NewSimple(c Carrier, f wire.Frame, checked bool) *Incoming {
+	x := b.x
+	since, in := x.shared.stamp(), takeSpare(&x.records.incoming)
+	if in == nil {
+		in = &Incoming{x: x}
+	}
+	in.Arrival = Arrival{}
+	header, data, sum := f.Simple()
+	in.Seq, in.Slot, in.Detail, in.Type, in.Size, in.Cost = f.Seq(), f.Slot(), f.Detail(), f.Type(), len(data), wire.Cost(f.Size(), 1)
+	in.Since, in.refs, in.Checked, in.Ready, in.inPlace, in.sums[0] = since, 1, checked, true, true, sum
+	in.Carrier, in.Header, in.segments[0], in.Data, in.Sums = c, header, mempool.Segment{Bytes: data}, in.segments[:1], in.sums[:1]
+	return in
+}
+
 // Started reports whether the message was handed on.
 func (in *Incoming) Started() bool { return in.started }
 

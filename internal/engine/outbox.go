@@ -8,7 +8,6 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/wire"
-	"github.com/goxio/goxio/mempool"
 )
 
 // An Op says how a request is sent, and who learns its outcome.
@@ -86,61 +85,81 @@ func (o *Outbox) check(op *Op, size int) error {
 	return nil
 }
 
-// submit queues a request that needs no copy into a buffer, if there is room and nobody
-// waits for it. It is called with the lock, and releases it.
-func (o *Outbox) submit(ctx context.Context, header []byte, data []mempool.Segment, size int, op *Op) error {
+// unhindered reports whether nothing at all stands in a request's way.
+func (o *Outbox) unhindered(op *Op, size int) bool {
+	return o.refusal == nil && !o.failingFast && op.Patience == Patient && op.Draft == nil && op.Class <= Urgent && int64(size) <= o.x.terms.MaxMessage && o.room.waiters == 0
+}
+
+// obstacle returns why a request that needs no copy into a buffer cannot be queued now, or nil.
+func (o *Outbox) obstacle(op *Op, size int) error {
 	err := o.check(op, size)
 	if err == nil && op.Class <= Urgent {
 		o.Serve()
 		err = o.room.lack(op.Class, op.slot())
 	}
-	if err != nil {
-		o.x.mu.Unlock()
-		return err
-	}
-	o.enqueue(ctx, header, data, size, op)
-	o.x.UnlockAndFlush()
-	return nil
+	return err
 }
 
-func (o *Outbox) enqueue(ctx context.Context, header []byte, data []mempool.Segment, size int, op *Op) *Outgoing {
+// enqueue takes a request that has its room.
+func (o *Outbox) enqueue(ctx context.Context, b *body, op *Op) *Outgoing {
 	x := o.x
 	// Write at once unless more messages are likely to follow that could share the write.
 	direct := !o.crowd && (o.heard || o.retained+o.queue.length+o.calls.open == 0)
 	o.heard = false
-	m := x.newOutgoing(op.Type, op.Class, header, data, size)
+	m := x.newOutgoing(op.Type, op.Class, b)
 	if m.Flags = op.Flags; op.Draft != nil {
 		op.Draft.Retain()
 		m.draft, m.features, m.charge = op.Draft, op.Features, m.charge+op.Draft.Size()
 	}
-	switch op.Class {
-	case Control:
-		o.control = m
-	case Answer:
-		x.replies.add(m)
-		o.queue.push(m, op.Priority)
-		direct = x.Dispatch.last()
-	default:
-		used := &o.room.used[op.Class]
-		used.queued, used.bytes = used.queued+1, used.bytes+m.charge
-		o.queue.push(m, op.Priority)
+	if op.Class <= Urgent {
+		o.room.used[op.Class].bytes += m.charge
 		x.replies.asked = x.replies.asked || op.Tid != 0
+	} else if op.Class == Answer {
+		x.replies.add(m)
+		direct = x.Dispatch.last()
 	}
 	if op.Type != wire.TypeSend {
 		o.track(ctx, m, op)
 	}
-	if x.Lasting() && (!o.open || o.queue.length > 1) {
-		x.opts.Envelope.Queued(m, o.open)
+	lends := op.Waiter != nil && direct && o.calls.open == 1 && !x.opts.Place
+	direct = direct && !x.Dispatch.dispatching
+	var seq uint64
+	var port core.Port
+	if o.open && o.queue.length == 0 && op.Draft == nil && op.Class != Control && o.calls.carried < x.shared.MaxCalls {
+		seq, port = x.carrier.Offer(m)
+	}
+	if seq != 0 {
+		o.hand(m, seq)
+	} else {
+		port = o.push(m, op.Priority)
 	}
 	switch {
-	case !o.open && op.Class != Control:
-		o.want()
-	case op.Waiter != nil && direct && o.calls.open == 1 && !x.opts.Place:
-		op.Waiter.Port = x.carrier.Lend()
+	case port == nil:
+	case lends:
+		op.Waiter.Port = port
 	default:
-		x.carrier.Wake(direct && !x.Dispatch.dispatching)
+		x.Write(port, direct)
 	}
 	return m
+}
+
+// push has a request wait for the carrier, and returns the port to tell.
+func (o *Outbox) push(m *Outgoing, priority uint16) core.Port {
+	if m.class == Control {
+		o.control = m
+		return o.x.carrier.Lend()
+	}
+	if o.queue.push(m, priority); m.class <= Urgent {
+		o.room.used[m.class].queued++
+	}
+	if o.x.Lasting() && (!o.open || o.queue.length > 1) {
+		o.x.opts.Envelope.Queued(m, o.open)
+	}
+	if !o.open {
+		o.want()
+		return nil
+	}
+	return o.x.carrier.Lend()
 }
 
 func (o *Outbox) want() {
@@ -204,6 +223,12 @@ func (o *Outbox) Next() *Outgoing {
 
 // Take hands over m, which Next returned, as number seq. Call Serve after the last.
 func (o *Outbox) Take(m *Outgoing, seq uint64) {
+	o.hand(m, seq)
+	o.dequeue(m)
+}
+
+// hand is for a request that the carrier has numbered.
+func (o *Outbox) hand(m *Outgoing, seq uint64) {
 	m.Seq, o.taken = seq, seq
 	if o.retained++; o.x.Lasting() {
 		o.x.opts.Envelope.Taken(m)
@@ -219,7 +244,6 @@ func (o *Outbox) Take(m *Outgoing, seq uint64) {
 		o.x.replies.remove(m) // an ack may be stuck behind requests, so being written must do
 		m.charge = 0
 	}
-	o.dequeue(m)
 }
 
 func (o *Outbox) dequeue(m *Outgoing) {
@@ -242,10 +266,11 @@ func (o *Outbox) dequeue(m *Outgoing) {
 // discard drops a message that is still queued.
 func (o *Outbox) discard(m *Outgoing) {
 	if m.call != nil {
-		m.call.queued = nil
+		m.call.queued, m.call = nil, nil
 	}
 	o.dequeue(m)
-	o.recycle(m)
+	o.x.discharge(m)
+	keepSpare(&o.x.records.outgoing, m)
 }
 
 // Acknowledge forgets a request or a reply that the peer has.
@@ -255,24 +280,21 @@ func (o *Outbox) Acknowledge(m *Outgoing) {
 			o.conclude(c, nil, nil)
 		}
 		o.letGo(c)
+		m.call = nil
 	}
-	o.Forget(m)
-}
-
-// Forget is for one that the carrier still has after it has detached.
-func (o *Outbox) Forget(m *Outgoing) {
 	if m.class == laneReply {
 		o.x.replies.count--
 	} else {
 		o.retained--
 	}
-	o.recycle(m)
+	o.x.discharge(m)
+	keepSpare(&o.x.records.outgoing, m)
 }
 
-func (o *Outbox) recycle(m *Outgoing) {
-	o.x.discharge(m)
+// Forget is for one that the carrier still has after it has detached.
+func (o *Outbox) Forget(m *Outgoing) {
 	m.call = nil
-	keepSpare(&o.x.records.outgoing, m)
+	o.Acknowledge(m)
 }
 
 // NeedsAck reports whether only an acknowledgement can make room now, for requests or for replies.

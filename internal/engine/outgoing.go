@@ -53,24 +53,32 @@ type Outgoing struct {
 	storage
 }
 
-func (x *Exchange) newOutgoing(t wire.Type, class Class, header []byte, data []mempool.Segment, size int) *Outgoing {
+// A body is a message as its sender has it.
+type body struct {
+	header []byte
+	data   []mempool.Segment
+	size   int // of data
+	plain  int // of that, what lies in no buffer
+}
+
+func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
 	m := takeSpare(&x.records.outgoing)
 	if m == nil {
 		m = new(Outgoing)
 	}
 	m.Type, m.Flags, m.Slot, m.Detail = t, 0, 0, 0
 	m.Deadline, m.Since, m.Exposed, m.class = 0, x.shared.stamp(), false, class
-	m.fill(header, data, size)
-	return m
-}
-
-func (m *Outgoing) fill(header []byte, data []mempool.Segment, size int) {
-	m.Size, m.charge = size, int64(recordSize+len(header)+size)
-	if len(data) == 1 && len(header)+size <= len(m.small) {
-		m.holdTiny(header, data[0].Bytes)
-	} else {
-		m.hold(header, data)
+	split, end := len(b.header), len(b.header)+b.size
+	if m.Size, m.charge = b.size, int64(recordSize+end); len(b.data) != 1 || end > len(m.small) {
+		m.hold(b.header, b.data)
+		return m
 	}
+	// It all fits into the record.
+	m.Header, m.segments[0], m.Data = m.small[:split], mempool.Segment{Bytes: m.small[split:end]}, m.segments[:1]
+	if copy(m.small[split:end], b.data[0].Bytes); len(b.header) > 0 {
+		copy(m.Header, b.header)
+	}
+	return m
 }
 
 // hold keeps copies of, or references to, the parts of a message.
@@ -96,16 +104,6 @@ func (m *Outgoing) hold(header []byte, data []mempool.Segment) {
 		}
 		m.Data = append(m.Data, segment)
 	}
-}
-
-// holdTiny is hold for one segment that fits into the record, together with the header.
-func (m *Outgoing) holdTiny(header, data []byte) {
-	split, end := len(header), len(header)+len(data)
-	m.Header, m.segments[0], m.Data = m.small[:split], mempool.Segment{Bytes: m.small[split:end]}, m.segments[:1]
-	if split > 0 {
-		copy(m.Header, header)
-	}
-	copy(m.small[split:end], data)
 }
 
 func (m *Outgoing) dropData() {
@@ -143,21 +141,29 @@ func (o *Outbox) Void(m *Outgoing) {
 	m.Header, m.Data, m.Size, m.Flags = nil, nil, 0, wire.FlagVoid
 }
 
-// measure checks a message, and returns the size of its data and how much of that lies in no buffer.
-func measure(header []byte, data []mempool.Segment) (size, plain int, err error) {
-	if len(header) > wire.MaxHeader || len(data) > wire.MaxSegments {
-		return 0, 0, fmt.Errorf("%w: a header of %d bytes and %d segments; the limits are %d and %d",
-			core.ErrTooLarge, len(header), len(data), wire.MaxHeader, wire.MaxSegments)
-	}
-	for i := range data {
-		s := &data[i]
+// measure sets the sizes, and reports whether the body is sound. If not, fault says why.
+func (b *body) measure() bool {
+	size, plain := 0, 0
+	for i := range b.data {
+		s := &b.data[i]
 		if size += len(s.Bytes); s.Buffer == nil {
 			plain += len(s.Bytes)
 		} else if !InBuffer(*s) {
-			return 0, 0, fmt.Errorf("the bytes of segment %d lie outside its buffer", i)
+			return false
 		}
 	}
-	return size, plain, nil
+	b.size, b.plain = size, plain
+	return len(b.header) <= wire.MaxHeader && len(b.data) <= wire.MaxSegments
+}
+
+func (b *body) fault() error {
+	for i, s := range b.data {
+		if s.Buffer != nil && !InBuffer(s) {
+			return fmt.Errorf("the bytes of segment %d lie outside its buffer", i)
+		}
+	}
+	return fmt.Errorf("%w: a header of %d bytes and %d segments; the limits are %d and %d",
+		core.ErrTooLarge, len(b.header), len(b.data), wire.MaxHeader, wire.MaxSegments)
 }
 
 // InBuffer reports whether a segment's bytes lie within its buffer, which is not nil.

@@ -9,6 +9,8 @@ import (
 	"github.com/goxio/goxio/mempool"
 )
 
+const textRefused = "the reply was refused: "
+
 var (
 	errReleased = errors.New("the message was released: Retain it to answer after its handler has returned")
 	errOneWay   = errors.New("a one-way message takes no reply")
@@ -57,8 +59,12 @@ func (r Ref) Retain() (moved bool) {
 // Release drops one.
 func (r Ref) Release() {
 	x := r.lock()
-	r.in.release()
-	x.Progress()
+	holdsUp := r.in.hasExtras || r.in.Type != wire.TypeReply // others may wait for what it gives back
+	if r.in.release(); holdsUp {
+		x.Progress()
+	} else if x.carrier != nil {
+		x.carrier.Settle(true)
+	}
 	x.UnlockAndFlush()
 }
 
@@ -104,34 +110,52 @@ func (r Ref) Context() context.Context {
 
 // Reply answers a call, and never waits. If the message is no call that lacks its reply, the
 // reply is queued by answer, unless that is nil.
-func (r Ref) Reply(header []byte, data []mempool.Segment, answer *Op) error {
-	x := r.in.x
-	size, plain, err := measure(header, data)
-	x.mu.Lock()
-	if err == nil && plain > x.shared.Small && int64(size) <= x.terms.MaxMessage && !r.released() {
-		b := x.lent(plain)
-		if x.mu.Unlock(); b == nil {
-			b = x.shared.memory.ForReply(plain)
-		}
-		g := gather(data, b)
-		defer g.release()
-		data = g.data
-		x.mu.Lock()
+func (r Ref) Reply(header []byte, data []mempool.Segment, answer *Op) (err error) {
+	x, in := r.in.x, r.in
+	b := body{header: header, data: data}
+	if !b.measure() {
+		err = b.fault()
+	} else if b.plain > x.shared.Small {
+		return r.replyWithCopy(b.header, b.data, b.plain, answer)
 	}
-	switch in := r.in; {
+	x.mu.Lock()
+	switch {
 	case r.released():
 		err = core.NotSent(errReleased)
 	case err != nil:
 		in.refused, in.hasExtras, err = err, true, core.NotSent(err)
-	case answer != nil && (in.Type != wire.TypeCall || in.finished):
-		return x.Out.submit(context.Background(), header, data, size, answer)
-	case in.Type != wire.TypeCall:
+	case in.Type == wire.TypeCall && (!in.finished || answer == nil):
+		err = in.answer(&b, 0)
+	case answer == nil:
 		err = core.NotSent(errOneWay)
 	default:
-		err = in.answer(header, data, size, 0)
+		if err = x.Out.obstacle(answer, b.size); err == nil {
+			x.Out.enqueue(context.Background(), &b, answer)
+		}
 	}
-	x.unlockAfterReply()
+	x.UnlockAndFlush()
 	return err
+}
+
+func (r Ref) replyWithCopy(header []byte, data []mempool.Segment, plain int, answer *Op) error {
+	x := r.in.x
+	x.mu.Lock()
+	var b *mempool.Buffer
+	limit := x.terms.MaxMessage
+	if int64(plain) <= limit {
+		b = x.lent(plain)
+	}
+	if x.mu.Unlock(); int64(plain) > limit {
+		cause := core.TooLarge(plain, limit)
+		_ = r.Fail(core.Verdict{Text: textRefused + cause.Error()}) // only a call can be told
+		return core.NotSent(cause)
+	}
+	if b == nil {
+		b = x.shared.memory.ForReply(plain)
+	}
+	g := gather(data, b)
+	defer g.release()
+	return r.Reply(header, g.data, answer)
 }
 
 // Fail answers a call or a receipt with an error.
@@ -153,9 +177,9 @@ func (r Ref) Fail(v core.Verdict) (err error) {
 	case r.in.Type == wire.TypeSend:
 		err = core.NotSent(errOneWay)
 	default:
-		err = r.in.answer([]byte(wire.Text(v.Text)), data, size, wire.FlagFailed)
+		err = r.in.answer(&body{header: []byte(wire.Text(v.Text)), data: data, size: size}, wire.FlagFailed)
 	}
-	x.unlockAfterReply()
+	x.UnlockAndFlush()
 	return err
 }
 
@@ -168,29 +192,27 @@ func (in *Incoming) verdict() core.Verdict {
 	return v
 }
 
-// unlockAfterReply leaves it to inline dispatch, if that is under way, to see to what follows.
-func (x *Exchange) unlockAfterReply() {
-	if !x.Dispatch.dispatching {
-		x.Progress()
-	}
-	x.UnlockAndFlush()
-}
-
-func (in *Incoming) answer(header []byte, data []mempool.Segment, size int, flags wire.Flags) error {
-	switch limit := in.x.terms.MaxMessage; {
+func (in *Incoming) answer(b *body, flags wire.Flags) error {
+	x := in.x
+	switch limit := x.terms.MaxMessage; {
 	case in.finished:
 		return core.NotSent(errAnswered)
 	case in.orphan:
 		in.finish()
+		x.Progress()
 		return core.NotSent(in.cancelled)
-	case int64(size) > limit:
-		cause := core.TooLarge(size, limit)
+	case int64(b.size) > limit:
+		cause := core.TooLarge(b.size, limit)
 		in.refuse(cause)
+		x.Progress()
 		return core.NotSent(cause)
 	case in.hasExtras && in.cancelled != nil:
 		in.fail(textCancelled) // nobody wants the data
 	default:
-		in.reply(header, data, size, flags)
+		in.reply(b, flags)
+	}
+	if x.replies.unanswered >= x.shared.MaxCalls-1 || x.changed != nil {
+		x.Progress()
 	}
 	return nil
 }
@@ -200,18 +222,18 @@ func (in *Incoming) finishUnanswered() {
 	case in.Type == wire.TypeSend:
 		in.finish()
 	case in.Type == wire.TypeReceipt:
-		in.reply(nil, nil, 0, 0)
+		in.reply(new(body), 0)
 	case in.refused != nil:
 		in.refuse(in.refused)
 	case in.x.Lasting():
-		in.reply(in.x.opts.Envelope.Deferral(), nil, 0, 0)
+		in.reply(&body{header: in.x.opts.Envelope.Deferral()}, 0)
 	default:
 		in.fail(textNoReply)
 	}
 }
 
 func (in *Incoming) refuse(cause error) {
-	in.fail([]byte(wire.Text("the reply was refused: " + cause.Error())))
+	in.fail([]byte(wire.Text(textRefused + cause.Error())))
 }
 
 // fail finishes any request that is not, with an error if it takes a reply.
@@ -221,16 +243,16 @@ func (in *Incoming) fail(text []byte) {
 	case in.Type == wire.TypeSend:
 		in.finish()
 	default:
-		in.reply(text, nil, 0, wire.FlagFailed)
+		in.reply(&body{header: text}, wire.FlagFailed)
 	}
 }
 
-func (in *Incoming) reply(header []byte, data []mempool.Segment, size int, flags wire.Flags) {
+func (in *Incoming) reply(b *body, flags wire.Flags) {
 	x := in.x
 	if in.finish(); in.orphan {
 		return
 	}
-	m := x.newOutgoing(wire.TypeReply, laneReply, header, data, size)
+	m := x.newOutgoing(wire.TypeReply, laneReply, b)
 	m.Slot, m.Detail, m.Flags = in.Slot, uint32(in.Seq), flags
 	x.replies.count++
 	x.replies.add(m)

@@ -64,5 +64,9 @@ func (r *replyLedger) answerLimit() int64 {
 
 // allows reports whether a request of type t may start.
 func (r *replyLedger) allows(t wire.Type) bool {
+	return r.unanswered+r.count < r.x.shared.MaxCalls && r.bytes+r.answers < r.x.shared.fewReplies || r.allowsMore(t)
+}
+
+func (r *replyLedger) allowsMore(t wire.Type) bool {
 	return !r.backedUp(t) && (t == wire.TypeSend || r.unanswered < r.x.shared.MaxCalls)
 }

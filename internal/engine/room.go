@@ -74,6 +74,12 @@ func (r *room) setLimits(opts Options, maxCalls int) {
 	}
 }
 
+// fits reports whether any kind of request does.
+func (r *room) fits(class Class) bool {
+	used := &r.used[class&Urgent]
+	return r.calls < r.maxCalls && used.queued < r.maxQueued && used.bytes < r.maxBytes
+}
+
 // lack returns why a request does not fit, or nil.
 func (r *room) lack(class Class, slot int) error {
 	switch used := &r.used[class]; {

@@ -16,20 +16,32 @@ import (
 // Send queues a request, and waits for room if it may. If it fails, the request was not sent
 // and has no other outcome. ctx gives a call its deadline, and ends one that has a callback.
 func (o *Outbox) Send(ctx context.Context, header []byte, data []mempool.Segment, op *Op, wait bool) error {
-	size, plain, err := measure(header, data)
-	if err != nil {
-		return core.NotSent(err)
+	b := body{header: header, data: data}
+	if !b.measure() {
+		return core.NotSent(b.fault())
 	}
 	if ctx.Err() != nil {
 		return core.NotSent(core.ContextError(ctx))
 	}
-	shared := o.x.shared
-	if plain <= shared.Small {
-		o.x.mu.Lock()
-		if err = o.submit(ctx, header, data, size, op); err == nil || !wait || !errors.Is(err, core.ErrNoRoom) {
-			return err
+	if x := o.x; b.plain <= x.shared.Small {
+		x.mu.Lock()
+		if !o.unhindered(op, b.size) || !o.room.fits(op.Class) || op.Tid != 0 && o.calls.byTid(op.Tid) != nil {
+			if err := o.obstacle(op, b.size); err != nil {
+				if x.mu.Unlock(); wait && errors.Is(err, core.ErrNoRoom) {
+					return o.sendInTurn(ctx, b.header, b.data, op, true)
+				}
+				return err
+			}
 		}
+		o.enqueue(ctx, &b, op)
+		x.UnlockAndFlush()
+		return nil
 	}
+	return o.sendInTurn(ctx, b.header, b.data, op, wait)
+}
+
+func (o *Outbox) sendInTurn(ctx context.Context, header []byte, data []mempool.Segment, op *Op, wait bool) error {
+	shared := o.x.shared
 	t := shared.tickets.Get().(*Ticket)
 	defer shared.tickets.Put(t)
 	for {
@@ -50,11 +62,11 @@ func (o *Outbox) Send(ctx context.Context, header []byte, data []mempool.Segment
 // Try takes a request as far as it can get. Unless it is done, call it again when t is
 // ready, or give up. The plain slices are copied only once all that they need is reserved.
 func (o *Outbox) Try(ctx context.Context, header []byte, data []mempool.Segment, op *Op, t *Ticket) (done bool, err error) {
-	size, plain, err := measure(header, data)
-	if err != nil {
-		return true, core.NotSent(err)
+	b := body{header: header, data: data}
+	if !b.measure() {
+		return true, core.NotSent(b.fault())
 	}
-	x := o.x
+	x, size, plain := o.x, b.size, b.plain
 	x.mu.Lock()
 	if err = o.check(op, size); err == nil && !o.reserve(t, op, recordSize+len(header)+size, plain) {
 		x.mu.Unlock()
@@ -69,10 +81,10 @@ func (o *Outbox) Try(ctx context.Context, header []byte, data []mempool.Segment,
 		g := gather(data, t.buffer)
 		defer g.release()
 		x.mu.Lock()
-		data, copied, t.buffer, err = g.data, int64(plain), nil, o.check(op, size)
+		b.data, copied, t.buffer, err = g.data, int64(plain), nil, o.check(op, size)
 	}
 	if o.tearUp(t); err == nil {
-		o.enqueue(ctx, header, data, size, op).copied = copied
+		o.enqueue(ctx, &b, op).copied = copied
 	} else {
 		o.copier.done(x, copied)
 	}

@@ -23,6 +23,8 @@ type Limits struct {
 // Shared is what the exchanges of one endpoint have in common.
 type Shared struct {
 	Limits
+	fewReplies int64 // bytes, below which no peer is backed up
+
 	host    core.Host
 	memory  *admission.Memory
 	waiters sync.Pool
@@ -34,7 +36,7 @@ type Shared struct {
 
 // NewShared returns the engine of an endpoint.
 func NewShared(host core.Host, pool *mempool.Pool, limits Limits) *Shared {
-	s := &Shared{Limits: limits, host: host, memory: admission.NewMemory(host, pool)}
+	s := &Shared{Limits: limits, fewReplies: limits.ReplyBytes / crowdedFactor, host: host, memory: admission.NewMemory(host, pool)}
 	s.waiters.New = func() any { return NewWaiter() }
 	s.tickets.New = func() any { return NewTicket() }
 	s.expiry = host.NewTimer(func() { s.reading.Store(0) })
@@ -94,29 +96,4 @@ func keepSpare[T any](spares *[]*T, record *T) {
 	if len(*spares) < maxSpare {
 		*spares = append(*spares, record)
 	}
-}
-
-// Views hands out the values by which the application holds requests. None is handed out
-// twice, so one that is used after its release cannot stand for another request. They are
-// allocated in batches.
-type Views[T any] struct{ batches sync.Pool }
-
-const viewsPerBatch = 128
-
-type viewBatch[T any] struct {
-	used  int
-	views [viewsPerBatch]T
-}
-
-// Next returns a zero T.
-func (v *Views[T]) Next() *T {
-	batch, _ := v.batches.Get().(*viewBatch[T])
-	if batch == nil {
-		batch = new(viewBatch[T])
-	}
-	view := &batch.views[batch.used]
-	if batch.used++; batch.used < viewsPerBatch {
-		v.batches.Put(batch)
-	}
-	return view
 }

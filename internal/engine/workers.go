@@ -46,7 +46,7 @@ func (d *Dispatcher) couldStart(in *Incoming) bool {
 // heldBack reports whether the backlog waits for the peer to take its replies.
 func (d *Dispatcher) heldBack() bool {
 	in := d.backlog.First()
-	return in != nil && d.x.replies.backedUp(in.Type)
+	return in != nil && !d.x.replies.allows(in.Type) && d.x.replies.backedUp(in.Type)
 }
 
 // next admits the request that a worker can start now, or returns nil. It answers tombstones on the way.

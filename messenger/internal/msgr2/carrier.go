@@ -107,8 +107,9 @@ func (*session) Exposed(uint64) bool { return true }
 
 // msgr2 has no FIN, no cancellation, no replies of its own, and no signals among its messages.
 
-func (*session) Sealed() bool                 { return false }
-func (*session) Withdraw(uint64, bool)        {}
-func (*session) Unwanted(*engine.Incoming)    {}
-func (*session) Reply(*engine.Outgoing, bool) {}
-func (*session) Signal(engine.Ref)            {}
+func (*session) Offer(*engine.Outgoing) (uint64, core.Port) { return 0, nil } // it numbers only what it writes
+func (*session) Sealed() bool                               { return false }
+func (*session) Withdraw(uint64, bool)                      {}
+func (*session) Unwanted(*engine.Incoming)                  {}
+func (*session) Reply(*engine.Outgoing, bool)               {}
+func (*session) Signal(engine.Ref)                          {}

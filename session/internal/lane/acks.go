@@ -44,17 +44,29 @@ type acks struct {
 // Settle implements engine.Carrier. It sends what the peer now needs to hear.
 func (p *Pair) Settle(direct bool) {
 	if p.acks.settles++; p.conn != nil {
-		p.planAck(direct)
+		if !p.ackIsPlanned() {
+			p.planAck(direct)
+		}
 		if p.probeDue() {
 			p.Wake(direct)
 		}
-		if p.attached() && p.x.Out.TakePing() {
+		if p.attached && p.x.Out.TakePing() {
 			p.ping()
 		}
 	}
 	if p.closing && !p.ended {
 		p.session.Settled()
 	}
+}
+
+// ackIsPlanned reports whether planAck would change nothing.
+func (p *Pair) ackIsPlanned() bool {
+	a := &p.acks
+	return a.want > ackNever && a.want >= a.need && a.probed == 0 && !p.closing && p.in[Requests].canWait() && p.in[Replies].canWait()
+}
+
+func (l *receiver) canWait() bool {
+	return !l.starved && l.complete()-l.toldComplete < ackEvery && l.limit()-l.toldLimit <= l.window/4
 }
 
 func (p *Pair) planAck(direct bool) {
@@ -100,20 +112,26 @@ func (p *Pair) Remind() {
 // impliedAck acts on what a message says about the other lane. A reply acknowledges its
 // request; and a request, the reply that last named its slot.
 func (p *Pair) impliedAck(in *engine.Incoming) {
-	switch in.Type {
-	case wire.TypeReply:
-		l := &p.out[Requests]
-		if seq := p.x.Out.CallOf(in); seq < l.next {
-			p.acknowledge(l, seq)
-		}
-		l.warm()
-	case wire.TypeCall, wire.TypeReceipt:
-		if l, seq := &p.out[Replies], p.out[Replies].ring.First(); seq < l.next && l.ring.At(seq).m.Slot == in.Slot {
-			p.acknowledge(l, seq)
-		}
+	if in.Type == wire.TypeReply {
+		p.answered(p.x.Out.CallOf(in))
+	} else {
+		p.slotReused(in)
 	}
 	if in.Type == wire.TypeSend || in.Size >= engine.CopyBelow {
 		p.acks.need = max(p.acks.need, ackReminded)
+	}
+}
+
+func (p *Pair) answered(seq uint64) {
+	l := &p.out[Requests]
+	if l.warm(); seq < l.next {
+		p.acknowledge(l, seq)
+	}
+}
+
+func (p *Pair) slotReused(in *engine.Incoming) {
+	if l, seq := &p.out[Replies], p.out[Replies].ring.First(); in.Type != wire.TypeSend && seq < l.next && l.ring.At(seq).m.Slot == in.Slot {
+		p.acknowledge(l, seq)
 	}
 }
 
@@ -147,7 +165,7 @@ func (p *Pair) receiveAck(f wire.Frame) error {
 			}
 		}
 	}
-	if p.attached() {
+	if p.attached {
 		p.x.Out.Handled(f.Word(4))
 	}
 	return nil
@@ -164,7 +182,7 @@ func (p *Pair) receiveProbe(seq uint64) {
 // probeDue reports whether the peer must be asked for an ack as soon as the oldest flush can end.
 func (p *Pair) probeDue() bool {
 	mark := p.x.Out.FlushMark()
-	return mark != 0 && mark != p.acks.probeSent && p.attached()
+	return mark != 0 && mark != p.acks.probeSent && p.attached
 }
 
 // ping asks the link for an echo, which waits for no window and no throttle.

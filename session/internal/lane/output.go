@@ -74,9 +74,12 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 	var now core.Time
 	first := true
 	for ; ; first = false {
+		if !tracing && l.writeSmall(b, c, p.cfg.Host, &now) {
+			first = false
+		}
 		var queued *engine.Outgoing
 		if l.next > l.ring.Last() {
-			if lane == Requests {
+			if l.ahead = 0; lane == Requests {
 				queued = p.nextQueued()
 			}
 			if queued == nil {
@@ -105,10 +108,7 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 			m.DropMetadata()
 		}
 		if m.Deadline != 0 {
-			if now == 0 {
-				now = p.cfg.Host.Now()
-			}
-			m.Detail = millisecondsLeft(m.Deadline - now)
+			m.Detail = millisecondsLeft(m.Deadline, p.cfg.Host, &now)
 		}
 		start := len(b.Frames)
 		b.Frames = wire.AppendMessage(b.Frames, &m.Message, channel, link.Checksums)
@@ -130,8 +130,32 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 	return false
 }
 
+// writeSmall is the common case of writeHeads: a run of small messages that have their numbers.
+func (l *sender) writeSmall(b *core.Batch, c *core.Outlet, host core.Host, now *core.Time) (wrote bool) {
+	if l.next > l.ring.Last() || b.Full() {
+		return false
+	}
+	frames, channel, maxBody, checksums := b.Frames, c.Channel.ID(), c.Link.MaxBody, c.Link.Checksums
+	for ; l.next <= l.ring.Last() && l.spent < l.limit && len(frames) < core.BatchBytes; l.next++ {
+		m := l.ring.At(l.next).m
+		if m.Size > maxBody || m.Flags != 0 {
+			break
+		}
+		if m.Deadline != 0 {
+			m.Detail = millisecondsLeft(m.Deadline, host, now)
+		}
+		start := len(frames)
+		frames = wire.AppendMessage(frames, &m.Message, channel, checksums)
+		l.spent, m.Exposed = l.spent+wire.Cost(len(frames)-start, len(m.Data)), true
+	}
+	if wrote = len(frames) > len(b.Frames); wrote {
+		b.Frames, l.risked, l.highest = frames, true, max(l.highest, l.next-1)
+	}
+	return wrote
+}
+
 func (p *Pair) setWanting(l *sender, wanting bool) {
-	if l.wanting = wanting; !p.attached() {
+	if l.wanting = wanting; !p.attached {
 		return
 	}
 	if p.out[Requests].wanting || p.out[Replies].wanting {
@@ -142,8 +166,12 @@ func (p *Pair) setWanting(l *sender, wanting bool) {
 }
 
 // millisecondsLeft rounds up, so that the handler's deadline never precedes the caller's.
-func millisecondsLeft(d time.Duration) uint32 {
-	if ms := d/time.Millisecond + 1; ms <= math.MaxUint32 {
+// It reads the clock unless now is set.
+func millisecondsLeft(deadline core.Time, host core.Host, now *core.Time) uint32 {
+	if *now == 0 {
+		*now = host.Now()
+	}
+	if ms := (deadline-*now)/time.Millisecond + 1; ms <= math.MaxUint32 {
 		return uint32(max(ms, 1))
 	}
 	return 0

@@ -74,10 +74,11 @@ type Pair struct {
 	acks   acks
 	grants grantWatch
 
-	busy    bool // since the last tick
-	closing bool
-	sealed  bool // it takes no more requests from the outbox
-	ended   bool
+	attached bool
+	busy     bool // since the last tick
+	closing  bool
+	sealed   bool // it takes no more requests from the outbox
+	ended    bool
 }
 
 // Init makes the pair ready. It is no carrier until it is attached.
@@ -89,7 +90,8 @@ func (p *Pair) Init(cfg *Config, session Session, x *engine.Exchange, log *trace
 // Move puts the pair under another exchange and log, before anything has arrived.
 func (p *Pair) Move(x *engine.Exchange, log *trace.Log) { p.x, p.log = x, log }
 
-func (p *Pair) attached() bool { return p.x.Carries(p) }
+// SetAttached says whether the pair is its exchange's carrier.
+func (p *Pair) SetAttached(attached bool) { p.attached = attached }
 
 // Position starts this end's windows afresh, and says where it stands.
 func (p *Pair) Position() (at wire.Position) {
@@ -132,7 +134,7 @@ func (p *Pair) Bind(conn *core.Outlet, peer *wire.Position) error {
 		l.rewind(int64(peer.Credit[lane]), conn.Link.Eager, lane == Replies)
 		p.setWanting(l, false)
 	}
-	if p.attached() {
+	if p.attached {
 		p.x.Out.Handled(peer.Handled)
 		p.x.Out.RepeatPings()
 		// The last connection may have lost cancels. Calls that the peer lacks are replayed as tombstones.
@@ -182,7 +184,7 @@ func (p *Pair) Sealed() bool { return p.sealed }
 
 // AllHandled says that the peer has handled every request.
 func (p *Pair) AllHandled() {
-	if p.attached() {
+	if p.attached {
 		p.x.Out.Handled(p.out[Requests].ring.Last())
 	}
 }
@@ -197,7 +199,7 @@ func (p *Pair) Handled() uint64 { return p.in[Requests].handled() }
 func (p *Pair) OwesReplies() bool { return p.out[Replies].ring.Len() > 0 }
 
 // MayLose reports whether ending now could lose a request of this end's.
-func (p *Pair) MayLose() bool { return p.attached() && p.x.Out.Loss() != nil }
+func (p *Pair) MayLose() bool { return p.attached && p.x.Out.Loss() != nil }
 
 // End frees all that the application does not hold, calls report with what may have been
 // lost, and then gives every operation its outcome. The pair is not bound.
@@ -217,6 +219,7 @@ func (p *Pair) End(cause error, report func(loss error)) {
 			in.Orphan(cause)
 		}
 	})
+	p.attached = false
 	for lane := range p.out {
 		for l := &p.out[lane]; l.ring.Len() > 0; {
 			p.x.Out.Forget(l.ring.Pop().m)
@@ -245,7 +248,7 @@ func (p *Pair) Tick(now core.Time) (again bool) {
 	if !again {
 		p.shrink()
 	}
-	if p.attached() {
+	if p.attached {
 		again = p.x.Watch(now) || again
 	}
 	// A window that could not grow for want of memory tries again.
@@ -257,7 +260,7 @@ func (p *Pair) Tick(now core.Time) (again bool) {
 }
 
 func (p *Pair) shrink() {
-	if p.attached() {
+	if p.attached {
 		p.x.Trim()
 	}
 	for lane := range p.out {

@@ -112,16 +112,8 @@ func (p *Pair) ReceiveMessage(f wire.Frame, loan *mempool.Buffer, input *Input) 
 		return wire.Violation("%s number %d is beyond the window", t, f.Seq())
 	}
 	in := p.x.In.New(p)
-	_ = f[wire.SmallestMessage-1] // one bounds check for all that follows
 	in.Seq, in.Type, in.Slot, in.Detail, in.Cost, in.Checked = f.Seq(), t, f.Slot(), f.Detail(), f.Cost(), p.conn.Link.Checksums
-	var a *arrival
-	if f.IsSimple() {
-		in.Data, in.Sums, in.Size = in.Data[:1], in.Sums[:1], f.BodySize()
-		in.Data[0].Buffer = nil
-		in.Header, in.Data[0].Bytes, in.Sums[0] = f.Simple()
-	} else {
-		a = p.describe(l, in, f, loan, input.Turn)
-	}
+	a := p.describe(l, in, f, loan, input.Turn)
 	if int64(in.Size) > p.cfg.MaxMessage || a != nil && in.Size == 0 {
 		return fmt.Errorf("%w: %w: %d bytes, limit %d", wire.ErrProtocol, core.ErrTooLarge, in.Size, p.cfg.MaxMessage)
 	}
@@ -133,10 +125,7 @@ func (p *Pair) ReceiveMessage(f wire.Frame, loan *mempool.Buffer, input *Input) 
 		in.MoveOut()
 	}
 	if t != wire.TypeReply && in.Detail != 0 {
-		if input.now == 0 {
-			input.now = p.cfg.Host.Now()
-		}
-		in.Deadline = input.now + time.Duration(in.Detail)*time.Millisecond
+		p.setDeadline(in, input)
 	}
 	if p.log.On() {
 		p.conn.Log.Trace("message received", append(messageFields(t, in.Seq, len(in.Header), len(in.Data), in.Size),
@@ -148,13 +137,64 @@ func (p *Pair) ReceiveMessage(f wire.Frame, loan *mempool.Buffer, input *Input) 
 	return nil
 }
 
-// enter counts an arrival. a is nil for one that is whole.
-func (l *receiver) enter(in *engine.Incoming, a *arrival) {
-	l.used += in.Cost
-	l.taken += in.Cost
+func (p *Pair) setDeadline(in *engine.Incoming, input *Input) {
+	if input.now == 0 {
+		input.now = p.cfg.Host.Now()
+	}
+	in.Deadline = input.now + time.Duration(in.Detail)*time.Millisecond
+}
+
+// ReceiveSimple is the common case of ReceiveMessage: a run of simple messages, with nothing
+// before them still to come. It returns the frames from the first that is anything else.
+func (p *Pair) ReceiveSimple(frames []byte, input *Input) (rest []byte) {
+	if !p.attached || p.closing || p.in[Requests].holding || p.log.On() {
+		return frames
+	}
+	inbox, checked := &p.x.In, p.conn.Link.Checksums
+	for len(frames) >= wire.SmallestMessage {
+		f := wire.Frame(frames)
+		t, l := f.Type(), &p.in[Requests]
+		if t == wire.TypeReply {
+			l = &p.in[Replies]
+		}
+		if !t.IsMessage() || !f.IsSimple() || f.Seq() != l.pending.First() || l.pending.Len() > 0 || l.used >= l.toldLimit || int64(f.BodySize()) > p.cfg.MaxMessage {
+			break
+		}
+		in := inbox.NewSimple(p, f, checked)
+		if frames = frames[f.Size():]; !input.InPlace {
+			in.MoveOut()
+		}
+		l.pending.Pass()
+		l.hold(in)
+		if input.Turn.Messages++; t == wire.TypeSend || in.Size >= engine.CopyBelow {
+			p.acks.need = max(p.acks.need, ackReminded)
+		}
+		if err := inbox.Open(in); err != nil {
+			p.reject(l, in, err)
+			break
+		}
+		if t == wire.TypeReply {
+			p.answered(inbox.Answer(in))
+			continue
+		}
+		if p.slotReused(in); in.Detail != 0 {
+			p.setDeadline(in, input)
+		}
+		inbox.Arrive(in)
+	}
+	return frames
+}
+
+func (l *receiver) hold(in *engine.Incoming) {
+	l.used, l.taken = l.used+in.Cost, l.taken+in.Cost
 	if l.held.Push(&in.Held, in); l.unfinished == nil {
 		l.unfinished = in
 	}
+}
+
+// enter counts an arrival. a is nil for one that is whole.
+func (l *receiver) enter(in *engine.Incoming, a *arrival) {
+	l.hold(in)
 	if in.Ready = a == nil && l.pending.Len() == 0; in.Ready {
 		l.pending.Pass()
 		return
@@ -175,10 +215,14 @@ func (p *Pair) handOn(l *receiver, in *engine.Incoming) {
 	} else if err := p.x.In.Open(in); err == nil {
 		p.x.In.Arrive(in)
 	} else {
-		in.MoveOut()
-		l.withheld = in // so that it is discarded
-		p.session.Fail(err)
+		p.reject(l, in, err)
 	}
+}
+
+func (p *Pair) reject(l *receiver, in *engine.Incoming, cause error) {
+	in.MoveOut()
+	l.withheld = in // so that it is discarded
+	p.session.Fail(cause)
 }
 
 // describe takes the flags and parts of a message of any shape. It returns nil unless that is announced.

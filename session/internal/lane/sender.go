@@ -28,6 +28,7 @@ type sender struct {
 	spent, limit, standing int64
 	wanting                bool // the peer knows that we wait for credit
 	yielding               int64
+	ahead                  int64 // the cost of what was offered, and is not yet written
 	transfers
 
 	risked bool // data went out on this connection
@@ -41,7 +42,7 @@ type entry struct {
 
 func (l *sender) rewind(credit int64, eager, warm bool) {
 	l.next, l.risked = l.ring.First(), false
-	l.spent, l.limit, l.yielding = 0, credit, 0
+	l.spent, l.limit, l.yielding, l.ahead = 0, credit, 0, maxAhead
 	for seq := l.next; seq <= l.ring.Last(); seq++ {
 		l.endTransfer(l.ring.At(seq))
 	}
@@ -72,7 +73,7 @@ func (p *Pair) number(l *sender, m *engine.Outgoing) uint64 {
 }
 
 func (p *Pair) nextQueued() *engine.Outgoing {
-	if p.sealed || !p.attached() {
+	if p.sealed || !p.attached {
 		return nil
 	}
 	return p.x.Out.Next()
@@ -80,11 +81,31 @@ func (p *Pair) nextQueued() *engine.Outgoing {
 
 func (p *Pair) take(m *engine.Outgoing) { p.x.Out.Take(m, p.number(&p.out[Requests], m)) }
 
+// maxAhead bounds what is numbered before it is written. An urgent message cannot pass that.
+const maxAhead = 256 << 10
+
+// Offer implements engine.Carrier.
+func (p *Pair) Offer(m *engine.Outgoing) (seq uint64, port core.Port) {
+	l := &p.out[Requests]
+	if p.sealed || p.conn == nil || m.Size > p.conn.Link.MaxBody || l.ahead >= min(maxAhead, l.limit-l.spent) {
+		return 0, nil
+	}
+	l.ahead += wire.Cost(wire.SmallestMessage+8*len(m.Data)+len(m.Header)+m.Size, len(m.Data))
+	return p.number(l, m), p.Lend()
+}
+
 // Reply implements engine.Carrier.
 func (p *Pair) Reply(m *engine.Outgoing, direct bool) {
 	m.Seq = p.number(&p.out[Replies], m)
-	p.Wake(direct)
+	if !p.queued {
+		p.Wake(direct)
+	}
+	if p.acks.probed != 0 || p.closing { // somebody waits to hear that it is handled
+		p.cfg.Host.Go(p.settleLater)
+	}
 }
+
+func (p *Pair) settleLater() { p.session.Locked(func() {}) }
 
 // Wake implements engine.Carrier.
 func (p *Pair) Wake(direct bool) {
