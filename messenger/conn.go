@@ -118,7 +118,7 @@ func (c *Conn) abort(cause error) {
 // A handler that closes its own connection must do so on another goroutine.
 func (c *Conn) Close(ctx context.Context) error { return c.close(ctx, false) }
 
-// In a hurry, close waits only briefly for a vanished peer that is owed nothing but answers.
+// In a hurry, close leaves the answers to the session, which waits only briefly for a vanished peer.
 func (c *Conn) close(ctx context.Context, hurry bool) error {
 	c.standing.beginClose()
 	out := &c.x.Out
@@ -127,9 +127,7 @@ func (c *Conn) close(ctx context.Context, hurry bool) error {
 	c.x.Unlock()
 	flush := engine.NewWaiter()
 	out.StartFlush(flush) // so that the peer says as soon as it has handled all
-	err := c.await(ctx, core.Grace/8, func(now *condition) bool {
-		return out.Settled(hurry && !now.isUp() && time.Since(now.since) >= core.Grace)
-	})
+	err := c.await(ctx, func(*condition) bool { return out.Settled(hurry) })
 	if out.Cancel(flush, ErrClosed); err == nil {
 		err = c.session.Close(ctx, hurry)
 	}
@@ -157,12 +155,8 @@ func (c *Conn) end(cause error, local bool) {
 }
 
 // await waits until done reports true or the connection has ended. done runs under the
-// exchange's lock, after each change and, unless it is zero, each period.
-func (c *Conn) await(ctx context.Context, period time.Duration, done func(*condition) bool) error {
-	var ticks <-chan time.Time
-	if period > 0 {
-		ticks = time.Tick(period)
-	}
+// exchange's lock, after each change.
+func (c *Conn) await(ctx context.Context, done func(*condition) bool) error {
 	for {
 		c.x.Lock()
 		now, changed, fault := c.standing.get(), c.x.Changed(), c.x.Out.Fault()
@@ -175,7 +169,6 @@ func (c *Conn) await(ctx context.Context, period time.Duration, done func(*condi
 		}
 		select {
 		case <-changed:
-		case <-ticks:
 		case <-ctx.Done():
 		}
 	}

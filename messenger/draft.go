@@ -2,9 +2,11 @@ package messenger
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"sync/atomic"
 
+	"github.com/goxio/goxio/internal/serial"
 	frames "github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger/entity"
@@ -16,6 +18,8 @@ type draft struct {
 	metadata []byte
 	refs     atomic.Int32
 }
+
+var errEncodeExited = errors.New("the message's Encode ended its goroutine")
 
 // newDraft returns a draft with one reference.
 func newDraft(msg *Message, metadata []byte) *draft {
@@ -33,7 +37,8 @@ func newDraft(msg *Message, metadata []byte) *draft {
 }
 
 func (d *draft) Encode(features uint64) (header []byte, data []mempool.Segment, err error) {
-	msg, err := d.msg.encoded(entity.Features(features))
+	msg, err := d.msg, errEncodeExited
+	serial.Shield(func() { msg, err = d.msg.encoded(entity.Features(features)) })
 	header, data = new(packed).pack(&msg)
 	if len(d.metadata) > 0 {
 		header = frames.AppendMetadata(header, d.metadata)

@@ -192,3 +192,58 @@ func TestAWaitIsTracedAndALongOneLogged(t *testing.T) {
 		follow(t, log.lines(l, server), step("waiting", "for", "throttle"), step("still waiting", "for", "throttle", "level", "warn"), step("wait over", "for", "throttle"))
 	})
 }
+
+func TestPeersThatAnswerEachOthersOneWayMessagesDoNotDeadlock(t *testing.T) {
+	onVirtualWires(t, func(_ *testing.T, l *lab) {
+		const asks = 100
+		var answers atomic.Int64
+		reply := answering(256 << 10)
+		spec := dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {
+			if time.Sleep(time.Millisecond); in.DataLen() == 0 {
+				reply(in)
+			} else {
+				answers.Add(1)
+			}
+		}})
+		spec.endpoint.SendQueueBytes = 1 << 20
+		a, b := l.start(entity.OSD(0), spec), l.start(entity.OSD(1), spec)
+		a.connect(b)
+		a.send(b, 1, asks)
+		b.send(a, 1, asks)
+		l.eventually("all are answered", func() bool { return answers.Load() == 2*asks })
+	})
+}
+
+func TestAnswerByTidPassesAsMuchAsTheThrottleHolds(t *testing.T) {
+	onVirtualWires(t, func(_ *testing.T, l *lab) {
+		const burst = 14
+		policy := messenger.StatefulServer().WithThrottle(burst+2, 0)
+		spec := dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {
+			time.Sleep(time.Millisecond)
+			l.call(in.Conn(), numbered(0, 0), time.Second)
+		}})
+		spec.policy, spec.pool.Limit = &policy, 1<<20
+		server := l.start(entity.OSD(0), spec)
+		c := l.start(entity.Client(0), dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {
+			l.wantError(in.Conn().Send(l.ctx, messenger.Message{Tid: in.Tid}), nil)
+		}})).connect(server)
+		for range burst {
+			l.must(c.Send(l.ctx, numbered(0, 64<<10)))
+		}
+		l.must(c.Flush(l.ctx))
+		time.Sleep(time.Second)
+	})
+}
+
+func TestPingWorksAgainAfterThePeerHasNotReadForLong(t *testing.T) {
+	onVirtualWires(t, func(_ *testing.T, l *lab) {
+		var k keeper
+		server, client := l.start(entity.OSD(0), k.spec(messenger.StatefulServer().WithThrottle(1, 0))), l.start(entity.Client(0), nodeSpec{})
+		client.send(server, 1, 3)
+		time.Sleep(time.Second)
+		_ = client.conn(server).Ping(l.within(time.Second)) // on msgr2 it waits behind the messages
+		time.Sleep(time.Minute)
+		k.release()
+		l.must(client.conn(server).Ping(l.within(time.Second)))
+	})
+}

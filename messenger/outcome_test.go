@@ -187,3 +187,42 @@ func TestShutdownObeysItsContextWhateverACallbackDoes(t *testing.T) {
 		})
 	}
 }
+
+func TestShutdownGivesUpOnASilentPeerThatIsOwedOnlyReplies(t *testing.T) {
+	onVirtualWires(t, func(t *testing.T, l *lab) {
+		server, client := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.Client(0), nodeSpec{})
+		c := client.connect(server)
+		l.faults(server, client, xiotest.Faults{Stall: true})
+		l.hoard(c, 1, numbered(0, 0))
+		synctest.Wait()
+		l.faults(client, server, xiotest.Faults{Stall: true})
+		l.must(server.Shutdown(l.within(15 * time.Second)))
+	})
+}
+
+func TestEncodeThatEndsItsGoroutineFailsOnlyItsMessage(t *testing.T) {
+	onVirtualWires(t, func(_ *testing.T, l *lab) {
+		server := l.start(entity.OSD(0), nodeSpec{})
+		server.kill()
+		c := l.start(entity.Client(0), nodeSpec{}).conn(server)
+		outcome := l.receipt(c, messenger.Message{Encode: func(entity.Features, *messenger.Message) error { runtime.Goexit(); return nil }})
+		server.restart()
+		l.wantText(<-outcome, "ended its goroutine")
+		l.call(c, numbered(0, 0), time.Second)
+	})
+}
+
+func TestFlushDoesNotReportAFailedCall(t *testing.T) {
+	onVirtualWires(t, func(_ *testing.T, l *lab) {
+		server, client := l.start(entity.OSD(0), nodeSpec{}), l.start(entity.Client(0), nodeSpec{})
+		c := client.connect(server)
+		l.faults(client, server, xiotest.Faults{Stall: true})
+		h := l.hoard(c, 1, numbered(0, 0))
+		synctest.Wait()
+		l.cut(client, server)
+		server.restart()
+		l.faults(client, server, xiotest.Faults{})
+		l.eventually("the call has failed", func() bool { return h.failures.Load() == 1 })
+		l.must(c.Flush(l.ctx))
+	})
+}

@@ -51,7 +51,7 @@ func (m *Messenger) Connect(ctx context.Context, peer Peer) (*Conn, error) {
 	defer c.connecting.Add(-1)
 	c.session.Wanted()
 	ready := false
-	err = c.await(ctx, 0, func(now *condition) bool {
+	err = c.await(ctx, func(now *condition) bool {
 		ready = now.isUp() && c.x.Out.IsOpen()
 		return ready
 	})

@@ -110,7 +110,7 @@ func (s *machine) refuse(cause error) {
 	}
 	s.closing.refusal = cause
 	s.wakeOpeners()
-	if s.lanes.Closing(); s.route != nil {
+	if s.lanes.Closing(!s.closing.begun); s.route != nil {
 		s.route.Stay()
 	}
 	if x := s.exchange.Load(); !x.Lasting() {

@@ -128,6 +128,7 @@ func (s *machine) Attach() {
 	defer x.Unlock()
 	if s.ended() == nil {
 		x.Attach(&s.lanes, s.terms())
+		x.In.SetDialled(s.route != nil)
 		s.lanes.SetAttached(true)
 		s.shareLink()
 	}

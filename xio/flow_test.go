@@ -139,15 +139,22 @@ func TestServerMakesNoMoreRepliesThanAClientTakes(t *testing.T) {
 					if err == nil {
 						r.Retain()
 						first <- r
+					} else if s.Context().Err() == nil {
+						s.Error(err)
 					}
 				}}))
 			}
-			if time.Sleep(time.Second); made.Load() > size+queue+handlers*size {
+			if time.Sleep(time.Second); made.Load() > 2*size+queue+map[bool]int64{false: handlers * size}[inline] {
 				s.Errorf("it has made %d bytes", made.Load())
 			}
 			s.calls(s.dial(xio.Config{}, xio.Handler{}), 1, size, time.Millisecond)
 			for range 500 {
-				(<-first).Release()
+				select {
+				case reply := <-first:
+					reply.Release()
+				case <-time.After(time.Second):
+					s.Fatalf("a reply is missing: %+v\n%+v", slow.Snapshot(), s.server.Snapshot().Sessions)
+				}
 			}
 		})
 	}
@@ -205,6 +212,8 @@ func TestLateReplyFailsAndAnswersNoOtherCall(t *testing.T) {
 		var forgotten *xio.Request
 		s.serve(xio.Config{}, xio.Handler{Inline: true, Message: func(r *xio.Request) {
 			if forgotten != nil {
+				forgotten.Finish()
+				wantCauses(s.T, forgotten.Context().Err(), context.Canceled)
 				wantCauses(s.T, forgotten.Reply(zeros(1)), xio.ErrNotSent)
 			}
 			forgotten = r

@@ -36,6 +36,7 @@ type Claim struct {
 	promise  *budget.Share
 	reserve  *budget.Share
 	entered  bool
+	pressing bool
 	held     bool // in Gate.held
 	spare    bool // it entered before it could start
 }
@@ -130,13 +131,15 @@ func (g *Gate) Enter(c *Claim, size int, large bool) bool {
 }
 
 // EnterEarly admits a message that cannot start yet, if there is room to spare. It never waits.
-func (g *Gate) EnterEarly(c *Claim, size int, large bool) bool {
+// It is pressing if an answer that somebody waits for may be behind it.
+func (g *Gate) EnterEarly(c *Claim, size int, large, pressing bool) bool {
+	c.pressing = pressing
 	if g.StopWaiting(c); c.entered {
 		return true
 	}
 	switch c.size = int64(size); {
 	case g.places != nil:
-		if !g.places.TrySpare(c.size) {
+		if !g.places.TrySpare(c.size, pressing) {
 			return false
 		}
 		c.throttle = g.places
@@ -250,6 +253,9 @@ func (g *Gate) allocateEarly(c *Claim, n int) (buffer *mempool.Buffer) {
 		g.memory.early.Add(-int64(n))
 	} else {
 		g.pooled(c, n)
+	}
+	if buffer == nil && c.pressing {
+		return Heap(n)
 	}
 	return buffer
 }

@@ -57,11 +57,14 @@ func (m *Memory) HoldsArrivals() bool { return m.arrivals.Load() > 0 }
 // AddReplies accounts for large replies that their peers have yet to take.
 func (m *Memory) AddReplies(bytes int64) { m.replies.Add(bytes) }
 
-// RepliesPileUp reports whether those fill their part.
-func (m *Memory) RepliesPileUp() bool { return m.replies.Load() >= m.part }
+// Replies returns their size.
+func (m *Memory) Replies() int64 { return m.replies.Load() }
+
+// Part returns a quarter of the pool.
+func (m *Memory) Part() int64 { return m.part }
 
 // ForReply returns memory for the copy of a reply, which can neither wait nor fail.
-func (m *Memory) ForReply(n int) *mempool.Buffer { return m.poolOrHeap(n, !m.RepliesPileUp()) }
+func (m *Memory) ForReply(n int) *mempool.Buffer { return m.poolOrHeap(n, m.Replies() < m.part) }
 
 // ForRequest is ForReply for the copy of a request.
 func (m *Memory) ForRequest(n int) *mempool.Buffer { return m.poolOrHeap(n, m.MayCopy(n)) }

@@ -114,7 +114,7 @@ func TestHigherPriorityGoesFirst(t *testing.T) {
 
 func TestSpareLeavesHalf(t *testing.T) {
 	for _, b := range []*Budget{New(8, 0), New(0, 80)} {
-		for s := b.NewShare(nil); s.TrySpare(10); {
+		for s := b.NewShare(nil); s.TrySpare(10, false); {
 		}
 		if got := b.Usage().Count; got != 4 {
 			t.Errorf("%d places are taken, want 4", got)
@@ -124,7 +124,7 @@ func TestSpareLeavesHalf(t *testing.T) {
 
 func TestOversizedWaiterDoesNotWaitForWhatIsParked(t *testing.T) {
 	s, woken := shares(New(0, 100), 2)
-	if s[0].TrySpare(10); s[1].Request(500, 0) {
+	if s[0].TrySpare(10, false); s[1].Request(500, 0) {
 		t.Fatal("it is admitted beside a message that may yet start")
 	}
 	if s[0].Park(1); len(*woken) != 1 {

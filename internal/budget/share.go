@@ -39,14 +39,19 @@ func (s *Share) Request(n int64, priority uint16) (taken bool) {
 	return taken
 }
 
-// TrySpare takes one place and n bytes only if nobody waits, and half the budget stays free.
-// It is for work that cannot start yet, which so never stops work that can.
-func (s *Share) TrySpare(n int64) bool {
+// TrySpare takes one place and n bytes only if nobody waits, and half the budget stays free; or
+// one place, if the need is pressing. It is for work that cannot start yet, which so never
+// stops work that can.
+func (s *Share) TrySpare(n int64, pressing bool) bool {
 	b := s.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	u := &b.usage
-	spare := len(b.waiters) == 0 && (u.MaxCount == 0 || u.Count < u.MaxCount/2) && (u.MaxBytes == 0 || n <= u.MaxBytes/2-u.Bytes)
+	count, bytes := u.MaxCount/2, u.MaxBytes/2
+	if pressing {
+		count, bytes = u.MaxCount-1, u.MaxBytes
+	}
+	spare := len(b.waiters) == 0 && (u.MaxCount == 0 || u.Count < count) && (u.MaxBytes == 0 || n <= bytes-u.Bytes)
 	if spare {
 		s.take(n)
 	}

@@ -48,6 +48,17 @@ func (l *List[T]) Push(n *Node[T], v *T) {
 	l.length++
 }
 
+// PushFront is Push at the other end.
+func (l *List[T]) PushFront(n *Node[T], v *T) {
+	if n.value, n.next = v, l.first; l.first == nil {
+		l.last = n
+	} else {
+		l.first.prev = n
+	}
+	l.first = n
+	l.length++
+}
+
 // Remove takes out the value whose node n is in l.
 func (l *List[T]) Remove(n *Node[T]) {
 	if n.prev == nil {

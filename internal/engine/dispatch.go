@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"slices"
+	"sync/atomic"
+
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/admission"
@@ -10,7 +13,6 @@ import (
 )
 
 // maxInline is how many requests start at once for inline code, which the lock is released for.
-// Each may add a reply before anybody looks whether the peer takes them.
 const maxInline = 64
 
 // A Dispatcher runs the application's code. Inline code (inline handlers, callbacks and Place)
@@ -27,8 +29,9 @@ type Dispatcher struct {
 	scheduled      bool       // offLoop will run
 	tasks          []task
 	maxInline      int
-	inlineRequests int // among tasks and batch
-	woken          int // blocked callers, in this turn
+	inlineRequests int         // among tasks and batch
+	halted         atomic.Bool // a reply has backed the peer up, during this batch
+	woken          int         // blocked callers, in this turn
 
 	// These belong to whoever is dispatching.
 	Views    Batch
@@ -178,10 +181,15 @@ func (d *Dispatcher) runInline() {
 		}
 		x.UnlockAndFlush()
 		for d.position < len(d.batch) {
+			if d.position > 0 && d.halted.Load() && !slices.ContainsFunc(d.batch[d.position:], task.mustRun) {
+				break
+			}
 			d.position++
 			d.batch[d.position-1].run(x)
 		}
-		x.mu.Lock()
+		if x.mu.Lock(); d.halted.Load() {
+			d.postpone()
+		}
 		for i := range d.batch {
 			d.finishInline(&d.batch[i])
 		}
@@ -190,6 +198,36 @@ func (d *Dispatcher) runInline() {
 	}
 	d.dispatching, d.reader = false, nil
 	d.Views.Rest()
+}
+
+func (t task) mustRun() bool {
+	return t.callback != nil || t.place || t.in.Large || t.in.Role != Payload
+}
+
+// postpone puts the requests that have yet to run back at the head of their line.
+func (d *Dispatcher) postpone() {
+	d.halted.Store(false)
+	if d.position == len(d.batch) {
+		return
+	}
+	l := &d.x.In.requests
+	first := l.messages.First()
+	if first != nil && first.claim.Due() || slices.ContainsFunc(d.tasks, func(t task) bool { return t.in != nil && t.callback == nil }) {
+		// Later ones have started, or hold what these would need.
+		d.tasks = slices.Insert(d.tasks, 0, d.batch[d.position:]...)
+	} else {
+		if first != nil {
+			l.gate.StopWaiting(&first.claim)
+		}
+		for _, t := range slices.Backward(d.batch[d.position:]) {
+			d.inlineRequests--
+			t.in.unstart()
+			t.in.leaveGate()
+			l.messages.PushFront(&t.in.node, t.in)
+		}
+	}
+	clear(d.batch[d.position:])
+	d.batch = d.batch[:d.position]
 }
 
 func (t *task) run(x *Exchange) {

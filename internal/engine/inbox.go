@@ -284,7 +284,7 @@ func (b *Inbox) landRequest(in *Incoming) bool {
 	if claim.Due() || in == l.messages.First() && b.x.Dispatch.couldStart(in) {
 		entered = l.gate.Enter(claim, in.Size, true)
 	} else {
-		entered = l.gate.EnterEarly(claim, in.Size, true)
+		entered = l.gate.EnterEarly(claim, in.Size, true, b.x.Out.awaitsTids())
 	}
 	return entered && b.land(in, &l.gate)
 }
@@ -443,17 +443,17 @@ func (b *Inbox) Hungry() bool {
 }
 
 // Congested is for a carrier whose only flow control is to stop reading. While a caller waits
-// it goes on, up to window, so that answers pass what is blocked.
+// it goes on, up to window or lookAhead, so that answers pass what is blocked.
 func (b *Inbox) Congested(window int64) bool {
 	x := b.x
-	if b.waiting >= window || x.Out.calls.tids > 0 {
-		return b.waiting >= window
+	if x.Out.awaitsTids() {
+		return b.waiting >= window && x.Dispatch.backlog.Len()+b.requests.messages.Len() >= lookAhead
 	}
-	return b.blocked || b.requests.gate.Waiting() != admission.Nothing || x.Dispatch.backlog.Len() >= lookAhead
+	return b.waiting >= window || b.blocked || b.requests.gate.Waiting() != admission.Nothing || x.Dispatch.backlog.Len() >= lookAhead
 }
 
 // Stalled reports whether a request may be waiting for the peer to take its replies.
 func (b *Inbox) Stalled() bool { return b.blocked || b.x.Dispatch.backlog.Len() > 0 }
 
-// SetListening says whether such a carrier reads.
-func (b *Inbox) SetListening(listening bool) { b.x.replies.listening = listening }
+// SetDialled says whether this end dialled the carrier's link.
+func (b *Inbox) SetDialled(dialled bool) { b.x.replies.dialled = dialled }

@@ -214,10 +214,11 @@ func (in *Incoming) start() {
 	x.terms.Traffic.BytesIn += uint64(in.Size)
 }
 
-// unstart undoes start, for a request that goes on to wait for a worker.
+// unstart undoes start, for a request that must wait after all.
 func (in *Incoming) unstart() {
 	x := in.x
 	in.setWaiting(true)
+	in.Void = in.expired || in.cancelled != nil && !(in.orphan && x.Lasting())
 	if in.started = false; in.Type != wire.TypeSend && !in.finished {
 		x.replies.unanswered--
 	}

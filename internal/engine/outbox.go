@@ -113,7 +113,7 @@ func (o *Outbox) enqueue(ctx context.Context, b *body, op *Op) *Outgoing {
 	}
 	if op.Class <= Urgent {
 		o.room.used[op.Class].bytes += m.charge
-		x.replies.asked = x.replies.asked || op.Tid != 0
+		x.replies.asked = true
 	} else if op.Class == Answer {
 		x.replies.add(m)
 		direct = x.Dispatch.last()

@@ -71,6 +71,11 @@ func (o *Outbox) awaiting(tid uint64) *call {
 	return nil
 }
 
+// awaitsTids reports whether any call's answer will come among the peer's requests.
+func (o *Outbox) awaitsTids() bool {
+	return o.calls.tids > 0 && (!o.x.terms.Replies || o.calls.open > o.calls.carried)
+}
+
 // Awaits reports whether a call waits for a message with this tid.
 func (o *Outbox) Awaits(tid uint64) bool { return o.awaiting(tid) != nil }
 
@@ -174,6 +179,13 @@ func (o *Outbox) Loss() (outcome func(cause error) error) {
 			}
 		}
 	}
+	if oneWay := o.oneWayLoss(); oneWay != nil {
+		return oneWay
+	}
+	return outcome
+}
+
+func (o *Outbox) oneWayLoss() (outcome func(cause error) error) {
 	for seq := o.handled + 1; seq <= o.lastOwed; seq++ {
 		if outcome = core.NotSent; o.x.carrier.Exposed(seq) {
 			return core.Unknown
@@ -195,7 +207,12 @@ func (o *Outbox) detach(cause error, report func(loss error)) {
 		}
 		o.ended, o.refusal = true, cause
 	}
-	report(loss)
+	if report(loss); lasting { // whose calls speak for themselves
+		loss = nil
+		if outcome := o.oneWayLoss(); outcome != nil {
+			loss = outcome(cause)
+		}
+	}
 	o.lost, o.open, o.failingFast = cmp.Or(o.lost, loss), false, false
 	o.abandonAll(cause, func(c *call) bool { return c.queued == nil || c.queued.class == Control })
 	for _, c := range o.calls.slots {

@@ -70,8 +70,9 @@ func (r Ref) Release() {
 
 // Finish says that a one-way message is handled, before its last release.
 func (r Ref) Finish() {
-	x := r.lock()
-	if in := r.in; !in.finished && in.Type != wire.TypeCall {
+	x := r.in.x
+	x.mu.Lock()
+	if in := r.in; !r.released() && !in.finished && in.Type != wire.TypeCall {
 		in.finishUnanswered()
 		x.Progress()
 	}
@@ -90,12 +91,17 @@ func (r Ref) Abort(cause error) {
 // Context has the caller's deadline. It ends when the caller gives up, the carrier ends or
 // the message is finished.
 func (r Ref) Context() context.Context {
-	x, in := r.lock(), r.in
+	x, in := r.in.x, r.in
+	x.mu.Lock()
 	defer x.mu.Unlock()
-	if in.ctx != nil {
+	if in.ctx != nil && !r.released() {
 		return in.ctx
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
+	if r.released() {
+		cancel(errReleased)
+		return ctx
+	}
 	in.ctx, in.stop, in.hasExtras = ctx, cancel, true
 	if in.Deadline != 0 {
 		var stopTimer func()

@@ -3,11 +3,13 @@ package engine
 import "github.com/goxio/goxio/internal/wire"
 
 const (
-	// While all peers' large replies fill their part of the pool, each peer's limit is this many times lower.
+	// While all peers' large replies are crowdedAt times the limit for one, or fill their part of
+	// the pool, that limit is crowdedFactor times lower.
+	crowdedAt     = 4
 	crowdedFactor = 64
-	// Two ends that ask each other by tid, each with answers stuck behind the other's requests,
-	// could stop each other for good. So there the limit is this many times higher.
-	mutualFactor = 16
+	// Answers by tid travel behind their sender's requests. So two ends that ask each other would
+	// stop each other for good, if the one that dialled did not go on this many times longer.
+	diallerFactor = 64
 	// ackSlack is how many replies may wait for an acknowledgement that is merely lazy.
 	ackSlack = 128
 )
@@ -20,11 +22,15 @@ type replyLedger struct {
 	count      int   // replies that the carrier has
 	bytes      int64 // of those
 	answers    int64 // bytes of answers by tid
-	asked      bool  // this end has sent a request with a tid
-	listening  bool  // the carrier reads whatever the peer writes
+	asked      bool  // this end has sent a request
+	dialled    bool
 }
 
-func (r *replyLedger) add(m *Outgoing) { r.change(m, m.charge) }
+func (r *replyLedger) add(m *Outgoing) {
+	if r.change(m, m.charge); m.Size >= CopyBelow && r.x.Dispatch.inlineRequests > 1 && r.backedUp(wire.TypeCall) {
+		r.x.Dispatch.halted.Store(true)
+	}
+}
 
 func (r *replyLedger) remove(m *Outgoing) { r.change(m, -m.charge) }
 
@@ -41,7 +47,7 @@ func (r *replyLedger) change(m *Outgoing, bytes int64) {
 
 func (r *replyLedger) limit(held int64) int64 {
 	limit := r.x.shared.ReplyBytes
-	if held >= limit/crowdedFactor && r.x.shared.memory.RepliesPileUp() {
+	if held >= limit/crowdedFactor && r.x.shared.memory.Replies() >= min(r.x.shared.memory.Part(), crowdedAt*limit) {
 		return limit/crowdedFactor + 1
 	}
 	return limit
@@ -56,8 +62,8 @@ func (r *replyLedger) backedUp(t wire.Type) bool {
 }
 
 func (r *replyLedger) answerLimit() int64 {
-	if r.asked && !r.listening {
-		return mutualFactor * r.x.shared.ReplyBytes
+	if r.asked && r.dialled {
+		return diallerFactor * r.x.shared.ReplyBytes
 	}
 	return r.limit(r.answers)
 }

@@ -1,9 +1,16 @@
 package engine
 
-import "github.com/goxio/goxio/internal/wire"
+import (
+	"time"
+
+	"github.com/goxio/goxio/internal/wire"
+)
 
 // This file is the half of a Dispatcher that runs handlers which may block. Calls overlap.
 // While a one-way message is handled nothing after it starts, so that what follows sees its effect.
+
+// cancelTime is how long after its deadline a call is left to its caller to cancel.
+const cancelTime = 100 * time.Millisecond
 
 // queue has a request wait for a worker.
 func (d *Dispatcher) queue(in *Incoming) {
@@ -23,7 +30,6 @@ func (d *Dispatcher) decline(in *Incoming) {
 	} else if in.early {
 		in.gate.Demote(&in.claim)
 	}
-	in.Void = in.expired || in.cancelled != nil && !in.orphan
 	d.queue(in)
 }
 
@@ -55,7 +61,7 @@ func (d *Dispatcher) next() *Incoming {
 	for in := d.backlog.First(); in != nil; in = d.backlog.First() {
 		if !in.Void && !d.handlerFree() {
 			if gate := &b.requests.gate; gate.Throttle() != nil && in.gate == nil && !d.heldBack() &&
-				!gate.EnterEarly(in.claimAt(gate), in.Size, false) {
+				!gate.EnterEarly(in.claimAt(gate), in.Size, false, false) {
 				in.gate = nil
 			}
 			return nil
@@ -135,7 +141,7 @@ func (d *Dispatcher) Work(alone bool) {
 		}
 		d.backlog.Remove(&in.node)
 		// One that has waited may have outlived its caller, who has had no link to say so.
-		in.Void = !alone && in.Deadline != 0 && x.shared.host.Now() >= in.Deadline
+		in.Void = !alone && in.Deadline != 0 && x.shared.host.Now() >= in.Deadline+cancelTime
 		if d.begin(in) {
 			d.handle(in)
 		}

@@ -67,8 +67,8 @@ func (e *end) newMessage(ctx context.Context, kind wire.Type, c content) *messag
 		if m.priority = pick(w, priorities...); e.role != nil {
 			m.priority = urgent - 1
 		}
-		// Two ends that both ask with one-way messages need room for their answers.
-		asks := kind == wire.TypeSend && e.role == nil && (e.dials || e.ep.limits.ReplyBytes > maxCost) && w.OneIn(4)
+		// Two ends that both ask with one-way messages need room for the dialler's answers.
+		asks := kind == wire.TypeSend && e.role == nil && (e.dials || e.peer().ep.limits.ReplyBytes > maxCost) && w.OneIn(4)
 		if kind == wire.TypeCall || asks {
 			w.tids++
 			m.tid = w.tids

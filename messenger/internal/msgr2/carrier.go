@@ -86,7 +86,6 @@ func (s *session) Settle(direct bool) {
 	}
 	if p := &l.in; p.paused && (p.memory.Load() != nil || p.large == nil && !s.x.In.Congested(s.wire.window)) {
 		p.paused = false
-		s.x.In.SetListening(true)
 		l.port.Resume()
 	}
 }

@@ -66,7 +66,7 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	mark := s.mark()
 	if s.cause == nil {
 		s.link, l.sent, l.ackSent = l, s.retained.First()-1, s.received
-		x.In.SetListening(true)
+		x.In.SetDialled(sock.dialled)
 		x.Out.RepeatPings()
 		l.watchdog.Reset(l.interval())
 		sock.handOver(l)

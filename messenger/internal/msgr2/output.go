@@ -53,6 +53,9 @@ func (l *link) appendSignals(b *core.Batch) (err error) {
 	if l.keepaliveDue || l.pingDue {
 		now := time.Now()
 		stamp := uint64(uint32(now.Unix())) | uint64(now.Nanosecond())<<32
+		if l.ping != 0 && !l.pingDue {
+			stamp = l.ping // a peer echoes only the last that it has read
+		}
 		if err = l.appendControl(b, tagKeepalive, stamp); l.pingDue {
 			l.ping = stamp
 		}

@@ -80,7 +80,6 @@ func (p *parser) input(direct int, data []byte, turn *core.Turn) (used int) {
 	}
 	if turn.Paused {
 		p.paused = true
-		x.In.SetListening(false)
 	}
 	return len(data) - len(rest)
 }

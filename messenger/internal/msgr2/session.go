@@ -110,11 +110,12 @@ func (s *session) id() uint64 { return s.clientCookie >> 32 }
 // the peer sees a link that ends, after it has read everything.
 func (s *session) Close(ctx context.Context, hurry bool) error {
 	defer s.Abort(wire.ErrClosed)
-	if err := s.drain(ctx, hurry); err != nil {
+	vanished, err := s.drain(ctx, hurry)
+	if err != nil {
 		return err
 	}
 	s.x.Lock()
-	up := s.link != nil
+	up := s.link != nil && !vanished
 	s.closing = true
 	if s.x.Unlock(); up {
 		ctx, cancel := context.WithTimeout(ctx, lastWait)
@@ -124,11 +125,17 @@ func (s *session) Close(ctx context.Context, hurry bool) error {
 	return nil
 }
 
-func (s *session) drain(ctx context.Context, hurry bool) error {
+// In a hurry, drain takes the peer for vanished once it has had no link for core.Grace, or
+// has taken nothing for the endpoint's PeerTimeout.
+func (s *session) drain(ctx context.Context, hurry bool) (vanished bool, err error) {
+	silence := core.Unseal(s.wire.cfg.Endpoint).Config.PeerTimeout
 	s.x.Lock()
-	last := s.received
+	last, mark, movedAt := s.received, s.mark(), time.Now()
 	for ticks := time.Tick(core.Grace / 8); s.cause == nil; s.x.Lock() {
-		vanished := hurry && s.link == nil && time.Since(s.lostAt) >= core.Grace
+		if now := s.mark(); now != mark || s.x.Out.Settled(false) {
+			mark, movedAt = now, time.Now()
+		}
+		vanished = hurry && (s.link == nil && time.Since(s.lostAt) >= core.Grace || time.Since(movedAt) >= silence)
 		if s.x.Out.Settled(vanished) && (!s.holds(last) || vanished && s.x.OwesOnlyReplies()) {
 			break
 		}
@@ -138,11 +145,11 @@ func (s *session) drain(ctx context.Context, hurry bool) error {
 		case <-changed:
 		case <-ticks:
 		case <-ctx.Done():
-			return core.ContextError(ctx)
+			return false, core.ContextError(ctx)
 		}
 	}
 	s.x.Unlock()
-	return nil
+	return vanished, nil
 }
 
 // holds reports whether a request up to number last is still unhandled.

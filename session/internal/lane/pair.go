@@ -164,9 +164,9 @@ func (p *Pair) Mark() (sum uint64) {
 }
 
 // Closing has acknowledgements go out at once from now on, and the session told of every change.
-func (p *Pair) Closing() {
+func (p *Pair) Closing(byPeer bool) {
 	p.closing = true
-	p.sealed = p.sealed || p.x.Lasting() // what is queued waits for the next carrier
+	p.sealed = p.sealed || byPeer && p.x.Lasting() // what is queued waits for the next carrier
 }
 
 // Seal numbers what is still queued, and returns the last number that a request will have.
