@@ -24,7 +24,7 @@ func (c *Conn) OpenStream(ctx context.Context, header []byte) (*xio.Stream, erro
 	defer c.connecting.Add(-1)
 	c.session.Wanted()
 	var session *xio.Session
-	err := c.await(ctx, 0, func(*condition) bool {
+	err := c.await(ctx, func(*condition) bool {
 		if c.x.Out.IsOpen() {
 			session = carrier.Current()
 		}
