@@ -21,7 +21,7 @@ func TestBadConfigurationIsNamed(t *testing.T) {
 
 		n := l.start(entity.OSD(0), nodeSpec{})
 		l.wantError(n.Bind(l.ctx, "tcp:/osd.0"), xio.ErrBadAddress)
-		l.wantError(n.Bind(l.ctx, "v1:127.0.0.1:6789"), xio.ErrBadAddress)
+		l.wantError(n.Bind(l.ctx, "any:127.0.0.1:6789"), xio.ErrBadAddress)
 		l.wantText(n.Bind(l.ctx), "no address")
 		l.wantText(n.Bind(l.ctx, n.Addrs().String()), "in use")
 		_, err = n.Conn(messenger.Peer{Name: entity.OSD(1)})

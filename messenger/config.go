@@ -30,7 +30,7 @@ type Config struct {
 	// AllowUnauthenticated lets the messenger accept peers that prove nothing and, if it
 	// has Auth, dial peers that have no cephx.
 	AllowUnauthenticated bool
-	// Ceph holds the timeouts of v2 addresses.
+	// Ceph holds the timeouts of v2 and v1 addresses.
 	Ceph CephTimeouts
 	// Endpoint brings the pool, the timeouts and the transports' settings. Messengers can
 	// share one, and its owner closes it after them. Without it the messenger makes its own.

@@ -75,6 +75,7 @@ func New(cfg Config) (*Messenger, error) {
 		}),
 		entity.KindV2: m.newMsgr2(),
 	}
+	m.wires[entity.KindV1] = m.wires[entity.KindV2]
 	return m, nil
 }
 
@@ -103,7 +104,8 @@ func (m *Messenger) Endpoint() *xio.Endpoint { return m.endpoint }
 func (m *Messenger) Pool() *mempool.Pool { return m.endpoint.Pool() }
 
 // Bind listens on addresses such as "tcp://10.0.0.1:7000", "rdma://10.0.0.1:7000",
-// "shm:///run/osd.sock" and "v2:10.0.0.1:6800". A peer that dials one of the xio addresses
+// "shm:///run/osd.sock", "v2:10.0.0.1:6800" and "v1:10.0.0.1:6801".
+// A peer that dials one of the xio addresses
 // of a call moves to the best of them that it can reach. Bind before the first dial: the
 // addresses are how peers know a session for theirs. After an error, Addrs tells what is bound.
 func (m *Messenger) Bind(ctx context.Context, addrs ...string) error {
@@ -194,9 +196,7 @@ func (m *Messenger) stop() []*Conn {
 }
 
 func (m *Messenger) closeWires() (err error) {
-	for _, w := range m.wires {
-		err = errors.Join(err, w.Close())
-	}
+	err = errors.Join(m.wires[entity.KindXio].Close(), m.wires[entity.KindV2].Close())
 	if m.cfg.Endpoint == nil {
 		err = errors.Join(err, m.endpoint.Close())
 	}

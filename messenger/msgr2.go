@@ -6,7 +6,7 @@ import (
 	"github.com/goxio/goxio/messenger/internal/msgr2"
 )
 
-// CephTimeouts apply on v2 addresses in place of the endpoint's. Zero is the default in parentheses.
+// CephTimeouts apply on v2 and v1 addresses in place of the endpoint's. Zero is the default in parentheses.
 type CephTimeouts struct {
 	// Handshake is how long a peer that dials may take to authenticate and open its
 	// session (5 s). A dial of our own gets twice that.

@@ -33,7 +33,7 @@ type ConnSnapshot struct {
 	Lossy         bool
 	Up            bool
 	Features      entity.Features
-	Transport     string // "tcp", "tls", "shm", "rdma" or "v2"
+	Transport     string // "tcp", "tls", "shm", "rdma", "v2" or "v1"
 	Local, Remote string // the link's ends, as observed here
 	Reconnects    uint64
 	RemoteResets  uint64

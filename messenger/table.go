@@ -81,11 +81,8 @@ func (m *Messenger) Conn(peer Peer) (*Conn, error) {
 }
 
 func (m *Messenger) dial(peer Peer) (*Conn, error) {
-	kind := entity.KindXio
-	if len(peer.Addrs.Only(kind)) == 0 {
-		kind = entity.KindV2
-	}
-	w, addrs, policy := m.wires[kind], peer.Addrs.Only(kind), m.policies.get(peer.Name.Type)
+	policy := m.policies.get(peer.Name.Type)
+	addrs := m.toDial(peer, policy)
 	switch {
 	case m.stopping:
 		return nil, ErrClosed
@@ -93,15 +90,28 @@ func (m *Messenger) dial(peer Peer) (*Conn, error) {
 		return nil, errors.New("the peer's name needs an entity type, which picks the policy")
 	case policy.Server:
 		return nil, ErrNotConnected
-	case w == nil || len(addrs) == 0:
-		return nil, fmt.Errorf("%w: there is no xio or v2 address to dial", xio.ErrBadAddress)
+	case len(addrs) == 0:
+		return nil, fmt.Errorf("%w: there is no xio, v2 or v1 address to dial", xio.ErrBadAddress)
 	}
 	c := m.newConn(wire.Peer{Name: peer.Name, Addrs: slices.Clone(peer.Addrs)}, policy, false)
 	c.log.Trace("peer resolved", zap.Stringer("addrs", addrs), zap.Bool("lossy", policy.Lossy))
 	m.add(c, addrs, func(side wire.Conn) wire.Session {
-		return w.Dial(wire.Peer{Name: peer.Name, Addrs: addrs}, m.wirePolicy(peer.Name.Type, policy), side)
+		return m.wires[addrs[0].Kind()].Dial(wire.Peer{Name: peer.Name, Addrs: addrs}, m.wirePolicy(peer.Name.Type, policy), side)
 	})
 	return c, nil
+}
+
+// toDial returns the peer's addresses of the best kind.
+func (m *Messenger) toDial(peer Peer, policy Policy) entity.AddrVec {
+	if addrs := peer.Addrs.Only(entity.KindXio); len(addrs) > 0 {
+		return addrs
+	}
+	// A session keeps its protocol, and the peer can dial back only with one that we listen for.
+	own, v1 := m.Addrs().Ceph(), peer.Addrs.Only(entity.KindV1)
+	if len(own) > 0 && own[0].Kind() == entity.KindV1 && len(v1) > 0 && !policy.Lossy && !m.wirePolicy(peer.Name.Type, policy).Secure {
+		return v1
+	}
+	return peer.Addrs.Ceph()
 }
 
 // add gives c its session and enters it under those of addrs that are free.
@@ -146,7 +156,7 @@ func (m *Messenger) allConns() []*Conn {
 
 // MarkDown marks down every connection with the peer, in either direction. See Conn.MarkDown.
 func (m *Messenger) MarkDown(peer Peer) {
-	addrs := slices.Concat(xiowire.Identifying(peer.Addrs), peer.Addrs.Only(entity.KindV2))
+	addrs := slices.Concat(xiowire.Identifying(peer.Addrs), peer.Addrs.Only(entity.KindV2), peer.Addrs.Only(entity.KindV1))
 	for _, c := range m.allConns() {
 		if p := c.Peer(); p.Name.Type == peer.Name.Type && slices.ContainsFunc(p.Addrs, addrs.Contains) {
 			c.MarkDown()

@@ -17,15 +17,15 @@ import (
 
 func hostTransports() []string {
 	if runtime.GOOS == "linux" {
-		return []string{"tcp", "tls", "shm", "v2"}
+		return []string{"tcp", "tls", "shm", "v2", "v1"}
 	}
-	return []string{"tcp", "tls", "v2"}
+	return []string{"tcp", "tls", "v2", "v1"}
 }
 
 func TestEveryLayerOperationAndStyle(t *testing.T) {
 	for _, transport := range hostTransports() {
 		for _, api := range []string{apiXio, apiMessenger} {
-			if transport == "v2" && api == apiXio {
+			if isCeph(transport) && api == apiXio {
 				continue
 			}
 			for _, flags := range []string{
@@ -69,7 +69,7 @@ func TestADepthBeyondTheSendQueue(t *testing.T) {
 
 func TestRemoteMemory(t *testing.T) {
 	for _, transport := range hostTransports() {
-		if transport == "v2" {
+		if isCeph(transport) {
 			continue
 		}
 		for _, flags := range []string{

@@ -105,8 +105,8 @@ func (s *ownServer) address(transport string) (uri string, err error) {
 		return "tls://127.0.0.1:0", err
 	case "rdma":
 		return "rdma://" + net.JoinHostPort(rdmaHost(), "0"), nil
-	case "v2":
-		return "v2:127.0.0.1:0", nil
+	case "v2", "v1":
+		return transport + ":127.0.0.1:0", nil
 	}
 	return "tcp://127.0.0.1:0", nil
 }

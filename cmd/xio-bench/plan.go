@@ -175,6 +175,6 @@ func readUsage() usage {
 }
 
 // transports are the targets that stand for an own server.
-var transports = []string{"tcp", "tls", "shm", "rdma", "v2"}
+var transports = []string{"tcp", "tls", "shm", "rdma", "v2", "v1"}
 
 func isOwn(target string) bool { return slices.Contains(transports, target) }

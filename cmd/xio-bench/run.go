@@ -18,9 +18,9 @@ const (
 )
 
 type runCommand struct {
-	Targets []string `arg:"" name:"target" help:"A URI, or tcp, tls, shm, rdma or v2 for an own server process. Further URIs are failover paths."`
+	Targets []string `arg:"" name:"target" help:"A URI, or tcp, tls, shm, rdma, v2 or v1 for an own server process. Further URIs are failover paths."`
 
-	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2)."`
+	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2 and v1)."`
 	Op          string   `enum:"call,send,read,write,stream" default:"call" placeholder:"call|send|read|write|stream" help:"The operation (${default})."`
 	Style       *string  `enum:"async,blocking" placeholder:"async|blocking" help:"Completions with an inline handler, or one goroutine per slot with a default handler (async)."`
 	Size        sweep    `default:"64" placeholder:"SIZES" help:"Request size, such as 64, 4KiB or 1.5M; 64,4K and 64..1M sweep (${default})."`
@@ -61,9 +61,9 @@ func valueOr[T any](flag *T, fallback T) T {
 
 func (c *runCommand) mode() (mode, error) {
 	m := mode{API: valueOr(c.API, apiXio), Style: valueOr(c.Style, styleAsync), Poll: valueOr(c.Poll, 0), NoCRC: c.NoCRC}
-	if c.Targets[0] == "v2" || slices.ContainsFunc(c.Targets, isV2) {
+	if slices.ContainsFunc(c.Targets, isCeph) {
 		if m.API = valueOr(c.API, apiMessenger); m.API != apiMessenger {
-			return m, errors.New("only the messenger speaks v2: use --api messenger")
+			return m, errors.New("only the messenger speaks v2 and v1: use --api messenger")
 		}
 	}
 	if c.Rate != 0 {
@@ -238,11 +238,11 @@ func requestMode(ctx context.Context, env environment, r route, m mode) (wait st
 	// The server's API is that of its last client. A messenger rejects a plain session.
 	r.noUpgrade = true
 	var ch channel
-	v2 := slices.ContainsFunc(r.uris, isV2)
-	if !v2 {
+	ceph := slices.ContainsFunc(r.uris, isCeph)
+	if !ceph {
 		ch, err = r.dial(ctx, endpoint, apiXio)
 	}
-	if v2 || errors.As(err, new(*xio.RejectError)) || errors.Is(err, xio.ErrMissingFeatures) {
+	if ceph || errors.As(err, new(*xio.RejectError)) || errors.Is(err, xio.ErrMissingFeatures) {
 		ch, err = r.dial(ctx, endpoint, apiMessenger)
 	}
 	if err != nil {

@@ -24,7 +24,7 @@ import (
 const closeGrace = 2 * time.Second
 
 type serveCommand struct {
-	URIs  []string `arg:"" name:"uri" help:"Where to listen: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH, rdma://HOST:PORT or v2:HOST:PORT."`
+	URIs  []string `arg:"" name:"uri" help:"Where to listen: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH, rdma://HOST:PORT, v2:HOST:PORT or v1:HOST:PORT."`
 	Admin string   `placeholder:"PATH" help:"Open an admin socket for xioctl."`
 	limits
 	credentials
@@ -163,7 +163,7 @@ func (s *server) listen(ctx context.Context, l *listening, uris []string) (err e
 
 	var forXio, forMessenger []string
 	for _, uri := range uris {
-		if l.mode.API == apiMessenger || isV2(uri) {
+		if l.mode.API == apiMessenger || isCeph(uri) {
 			forMessenger = append(forMessenger, uri)
 		} else {
 			forXio = append(forXio, uri)

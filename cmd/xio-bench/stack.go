@@ -56,7 +56,11 @@ type route struct {
 	responder *responder  // answers the server, in a bidirectional run
 }
 
-func isV2(uri string) bool { return strings.HasPrefix(uri, "v2:") }
+// isCeph takes a URI, or the name of a transport.
+func isCeph(target string) bool {
+	scheme, _, _ := strings.Cut(target, ":")
+	return scheme == "v2" || scheme == "v1"
+}
 
 func (r route) dial(ctx context.Context, endpoint *xio.Endpoint, api string) (channel, error) {
 	if api == apiMessenger {

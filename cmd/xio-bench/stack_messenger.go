@@ -144,7 +144,7 @@ func (s *server) listenMessenger(ctx context.Context, l *listening, uris []strin
 	}
 	for _, addr := range osd.Addrs() {
 		uri := addr.String()
-		if isV2(uri) {
+		if isCeph(uri) {
 			uri, _, _ = strings.Cut(uri, "/") // A client needs no nonce.
 		}
 		l.bound = append(l.bound, uri)

@@ -45,7 +45,7 @@ func (c *surveyCommand) Run(ctx context.Context, con console) (err error) {
 
 func (c *surveyCommand) measure(ctx context.Context, con console, transport string, out *printer) error {
 	async := plan{mode: defaultMode, Op: opCall, ReplySize: 64}
-	if transport == "v2" {
+	if isCeph(transport) {
 		async.API = apiMessenger
 	}
 	for _, p := range []plan{async, everydayCall(async)} {

@@ -59,8 +59,8 @@ func locate(ctx context.Context, mon *monclient.Client, pool, object string) (lo
 	}
 	err = query(ctx, mon, "osd find", map[string]any{"id": placed.Primary}, &found)
 	for _, a := range found.Addrs.AddrVec {
-		if a.Type == "v2" {
-			at.osd.Addrs = append(at.osd.Addrs, entity.CephAddr(entity.KindV2, a.Addr, a.Nonce))
+		if kind, ok := map[string]entity.Kind{"v2": entity.KindV2, "v1": entity.KindV1}[a.Type]; ok {
+			at.osd.Addrs = append(at.osd.Addrs, entity.CephAddr(kind, a.Addr, a.Nonce))
 		}
 	}
 	return at, err

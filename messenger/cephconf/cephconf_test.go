@@ -85,12 +85,13 @@ func TestCephConfAgrees(t *testing.T) {
 func TestMonHost(t *testing.T) {
 	for list, want := range map[string]string{
 		"192.0.2.1":                                      "[v2:192.0.2.1:3300]",
+		"192.0.2.1:6789, v1:192.0.2.2":                   "[v1:192.0.2.1:6789 v1:192.0.2.2:6789]",
 		"192.0.2.1:7000, 192.0.2.2\\;mon3":               "[v2:192.0.2.1:7000 v2:192.0.2.2:3300 v2:mon3:3300]",
 		"v2:192.0.2.1:6789 any:192.0.2.2:7 v2:192.0.2.3": "[v2:192.0.2.1:6789 v2:192.0.2.2:7 v2:192.0.2.3:3300]",
 		"[v2:192.0.2.1:1/0,v1:192.0.2.1:2/0] [v1:192.0.2.2:2, v2:192.0.2.2:1]": "[v2:192.0.2.1:1 v2:192.0.2.2:1]",
 		"2001:db8::1,[2001:db8::2],[2001:db8::3]:7,v2:[2001:db8::4]:7":         "[v2:[2001:db8::1]:3300 v2:[2001:db8::2]:3300 v2:[2001:db8::3]:7 v2:[2001:db8::4]:7]",
 		"[v2:[2001:db8::1]:1,v2:192.0.2.1:1]":                                  "[[v2:[2001:db8::1]:1,v2:192.0.2.1:1]]",
-		"a.example:6789,b.example:3301,b.example:3301,":                        "[v2:b.example:3301]",
+		"a.example:6789,b.example:3301,b.example:3301,":                        "[v1:a.example:6789 v2:b.example:3301]",
 		"\n[mon.a]\nmon addr = 192.0.2.1\n[mon.b]\nmon addr = 192.0.2.2:1":     "[v2:192.0.2.1:3300 v2:192.0.2.2:1]",
 	} {
 		if got, err := get("[global]\nmon-host = "+list, "mon_host"); err != nil || got != want {
@@ -101,21 +102,20 @@ func TestMonHost(t *testing.T) {
 
 func TestErrorsNameLineAndCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"[global]\nmon_host = 192.0.2.1:6789, v1:192.0.2.2": "lab.conf:2: mon_host offers only msgr1",
-		"[global]\n\nmon_host = [v2:192.0.2.1:1":            "lab.conf:3: mon_host: the brackets do not match",
-		"[global]\nmon_host = 192.0.2.300":                  `lab.conf:2: mon_host: "192.0.2.300": "192.0.2.300" is neither`,
-		"[global]\nmon_host = tcp://a:1":                    `lab.conf:2: mon_host: "tcp://a:1" is a URI`,
-		"[global]\nmon_host = a\nmon-host = b":              "lab.conf:3: mon-host contradicts line 2",
-		"[global]\nmon_host = $a\na = $mon_host":            "refer to each other",
-		"[Global]\nmon_host = a":                            "mon_host is not set (line 2 has mon_host in [Global]",
-		"[global]\nmon_host: a":                             "lab.conf:2: want NAME = VALUE",
-		"[global]\nmon\u00a0host = a":                       "lab.conf:2: the option's name holds the character U+00A0",
-		"[global]\nmon_host = \"a":                          "lab.conf:2: the closing quote is missing",
-		"[global]\nmon_host = \"a\" b":                      "lab.conf:2: text follows the closing quote",
-		"[global]\nmon_host = \"a;b\"":                      "lab.conf:2: ; starts a comment even inside quotes",
-		"[global\n":                                         "lab.conf:1: the section's name has no closing ]",
-		"mon_host = a\n[global]\n":                          "lab.conf:1: a setting comes before",
-		"\xff\xfe[\x00":                                     "UTF-16",
+		"[global]\n\nmon_host = [v2:192.0.2.1:1": "lab.conf:3: mon_host: the brackets do not match",
+		"[global]\nmon_host = 192.0.2.300":       `lab.conf:2: mon_host: "192.0.2.300": "192.0.2.300" is neither`,
+		"[global]\nmon_host = tcp://a:1":         `lab.conf:2: mon_host: "tcp://a:1" is a URI`,
+		"[global]\nmon_host = a\nmon-host = b":   "lab.conf:3: mon-host contradicts line 2",
+		"[global]\nmon_host = $a\na = $mon_host": "refer to each other",
+		"[Global]\nmon_host = a":                 "mon_host is not set (line 2 has mon_host in [Global]",
+		"[global]\nmon_host: a":                  "lab.conf:2: want NAME = VALUE",
+		"[global]\nmon\u00a0host = a":            "lab.conf:2: the option's name holds the character U+00A0",
+		"[global]\nmon_host = \"a":               "lab.conf:2: the closing quote is missing",
+		"[global]\nmon_host = \"a\" b":           "lab.conf:2: text follows the closing quote",
+		"[global]\nmon_host = \"a;b\"":           "lab.conf:2: ; starts a comment even inside quotes",
+		"[global\n":                              "lab.conf:1: the section's name has no closing ]",
+		"mon_host = a\n[global]\n":               "lab.conf:1: a setting comes before",
+		"\xff\xfe[\x00":                          "UTF-16",
 	} {
 		if _, err := get(text, "mon_host"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v", text, err)

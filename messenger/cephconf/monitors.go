@@ -17,10 +17,10 @@ const portMsgr2, portMsgr1 = "3300", "6789"
 // the option monmap names, or else in DNS; package monclient looks in both.
 var ErrNoMonitors = errors.New("no monitor is listed")
 
-// Monitors returns the msgr2 addresses of each monitor in the first of these that is set:
+// Monitors returns the addresses of each monitor in the first of these that is set:
 // mon_host_override, monmap (which gives [ErrNoMonitors]), mon_host, and the mon_addr of
 // each [mon.ID] section. Host names are not looked up.
-// Monitors that offer only msgr1 are left out; it is an error if all do.
+// A monitor that offers msgr2 is listed without its msgr1 addresses.
 func (c *Config) Monitors() ([]entity.AddrVec, error) {
 	override, overrideErr := c.safeguard("mon_host_override")
 	monmap, monmapErr := c.safeguard("monmap")
@@ -58,14 +58,10 @@ func (c *Config) Monitors() ([]entity.AddrVec, error) {
 			return nil, s.errorf("%s: %w", s.name, err)
 		}
 		for _, v := range listed {
-			if v = v.Only(entity.KindV2); len(v) > 0 && !slices.ContainsFunc(monitors, func(m entity.AddrVec) bool { return slices.Equal(m, v) }) {
+			if v = v.Ceph(); !slices.ContainsFunc(monitors, func(m entity.AddrVec) bool { return slices.Equal(m, v) }) {
 				monitors = append(monitors, v)
 			}
 		}
-	}
-	if len(monitors) == 0 {
-		return nil, lists[0].errorf("%s offers only msgr1 (v1: or port %s), which is not supported: "+
-			"leave the port out, or give the msgr2 port, usually %s", lists[0].name, portMsgr1, portMsgr2)
 	}
 	return monitors, nil
 }

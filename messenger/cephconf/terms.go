@@ -40,8 +40,8 @@ func defaultList(option string) string {
 }
 
 // Terms returns what the options auth_*_required and ms_*_mode demand of the connections
-// between a messenger of type own and a peer. A list that cannot be read gives an error,
-// and counts as the strictest.
+// between a messenger of type own and a peer, and what those on signatures, CRCs and compression
+// say. An option that cannot be read gives an error, and counts as the strictest.
 func (c *Config) Terms(own, peer entity.Type) (cephx.Terms, error) {
 	methods, modes, err := c.lists(own, peer)
 	if own != c.name.Type {
@@ -55,7 +55,9 @@ func (c *Config) Terms(own, peer entity.Type) (cephx.Terms, error) {
 		}
 		err = cmp.Or(err, daemonErr)
 	}
-	return cephx.Terms{Authentication: methods.demand, Encryption: modes.demand, Source: methods.source + "; " + modes.source}, err
+	terms := cephx.Terms{Authentication: methods.demand, Encryption: modes.demand, Source: methods.source + "; " + modes.source}
+	err = cmp.Or(err, c.readChecks(&terms, own, peer), c.readCompression(&terms, peer), c.checkStack())
+	return terms, err
 }
 
 // A list is one option's methods or modes.

@@ -106,8 +106,8 @@ func (a *Authority) lookup(name Name) (Entry, bool) {
 }
 
 // assignGlobalID lets an entity keep the id that its old ticket proves. With a
-// ticket that has expired, or is from before a restart, it gets a new one.
-func (a *Authority) assignGlobalID(name Name, claimed uint64, old blob) (id uint64, previous tickets, err error) {
+// ticket that has expired, or is from before a restart, it gets the fresh one.
+func (a *Authority) assignGlobalID(name Name, claimed, fresh uint64, old blob) (id uint64, previous tickets, err error) {
 	if claimed != 0 {
 		if len(old.sealed) == 0 {
 			return 0, nil, denied("%v claims global id %d without a ticket", name, claimed)
@@ -119,10 +119,14 @@ func (a *Authority) assignGlobalID(name Name, claimed uint64, old blob) (id uint
 			return claimed, tickets{entity.TypeAuth: {sessionKey: info.sessionKey}}, nil
 		}
 	}
+	return fresh, nil, nil
+}
+
+func (a *Authority) newGlobalID() uint64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.lastID++
-	return a.lastID, nil, nil
+	return a.lastID
 }
 
 // issue makes a ticket for each wanted service. Ceph's clients wait for all that

@@ -7,6 +7,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/sha512"
+	"crypto/subtle"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -92,6 +93,33 @@ func (k Key) Sign(p []byte) []byte {
 	mac := hmac.New(sha256.New, k.bytes())
 	mac.Write(p)
 	return mac.Sum(nil)
+}
+
+// MessageSigner returns the function that signs a msgr1 message under a session key, given the block
+// of its CRCs and lengths. It overwrites the block, and is for one goroutine at a time.
+func (k Key) MessageSigner() func(block *[32]byte) uint64 {
+	fold := func(p *[32]byte) uint64 {
+		le := binary.LittleEndian
+		return le.Uint64(p[:]) ^ le.Uint64(p[8:]) ^ le.Uint64(p[16:]) ^ le.Uint64(p[24:])
+	}
+	if k.kind != AES {
+		mac := hmac.New(sha256.New, k.bytes())
+		return func(p *[32]byte) uint64 {
+			mac.Reset()
+			mac.Write(p[:])
+			mac.Sum(p[:0])
+			return fold(p)
+		}
+	}
+	block, iv := cbcCipher(k.bytes()), []byte(fixedIV)
+	return func(p *[32]byte) uint64 { // Two blocks of CBC. The padding would come after them.
+		first, second := p[:blockSize], p[blockSize:]
+		subtle.XORBytes(first, first, iv)
+		block.Encrypt(first, first)
+		subtle.XORBytes(second, second, first)
+		block.Encrypt(second, second)
+		return fold(p)
+	}
 }
 
 func newCipher(secret []byte) cipher.Block {

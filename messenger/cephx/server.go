@@ -1,6 +1,8 @@
 package cephx
 
 import (
+	"cmp"
+
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
 )
@@ -18,6 +20,7 @@ type Server struct {
 	challenge uint64
 	name      Name // What a login claims.
 	globalID  uint64
+	freshID   uint64 // What it gets unless it can keep that.
 }
 
 // Accept starts a handshake with a peer that dialled. If encrypted is set, it
@@ -44,6 +47,10 @@ func (v *Server) Step(request []byte) (reply []byte, result *Result, err error) 
 	}
 	return step(denc.NewDecoder(request))
 }
+
+// ExpectedGlobalID returns, once a login has had its challenge, the global id that the peer claims or
+// else will get. It proves nothing. Ceph's clients on msgr1 want to hear it with the challenge.
+func (v *Server) ExpectedGlobalID() uint64 { return cmp.Or(v.globalID, v.freshID) }
 
 func (v *Server) first(d *denc.Decoder) ([]byte, *Result, error) {
 	if peek := *d; peek.U8() == modeLogin {
@@ -93,6 +100,7 @@ func (v *Server) challengeLogin(d *denc.Decoder) ([]byte, *Result, error) {
 	if v.store.authority == nil {
 		return nil, nil, denied("%q has no ticket, and %v takes no logins", v.name, v.store.name)
 	}
+	v.freshID = v.store.authority.newGlobalID()
 	v.expect(v.checkLogin)
 	return denc.Encode(v.encodeChallenge), nil, nil
 }
@@ -110,7 +118,7 @@ func (v *Server) checkLogin(d *denc.Decoder) ([]byte, *Result, error) {
 	if proof != entry.Key.proof(v.challenge, challenge) {
 		return nil, nil, denied("%v has the wrong key", v.name)
 	}
-	globalID, previous, err := authority.assignGlobalID(v.name, v.globalID, old)
+	globalID, previous, err := authority.assignGlobalID(v.name, v.globalID, v.freshID, old)
 	if err != nil {
 		return nil, nil, err
 	}

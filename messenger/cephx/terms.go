@@ -17,6 +17,16 @@ const (
 // Terms are what one end demands of a connection.
 type Terms struct {
 	Authentication, Encryption Demand
+	// NoSignatures neither signs nor checks msgr1's messages, as cephx_sign_messages = false.
+	NoSignatures bool
+	// NoDataCRC takes what arrives without checking its CRCs, as ms_crc_data = false.
+	NoDataCRC bool
+	// Compression lists msgr2's methods with spaces between them, the preferred first: snappy,
+	// zlib, zstd or lz4. It is offered only if the terms for an OSD have some. Frames under
+	// CompressFrom bytes stay plain, and so do all in secure mode unless CompressSecure is set.
+	Compression    string
+	CompressFrom   int
+	CompressSecure bool
 	// Source names the settings behind the terms, for the error of a peer that cannot meet them.
 	Source string
 }

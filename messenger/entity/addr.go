@@ -17,7 +17,7 @@ type Kind uint8
 // The kinds of address. All but KindXio have Ceph's numbers.
 const (
 	KindNone Kind = 0 // The zero Addr.
-	KindV1   Kind = 1 // Ceph's msgr1. It appears in maps, and cannot be dialled.
+	KindV1   Kind = 1 // Ceph's msgr1.
 	KindV2   Kind = 2 // Ceph's msgr2.
 	KindAny  Kind = 3 // Identifies a Ceph peer that does not listen.
 	KindXio  Kind = 255
@@ -25,7 +25,8 @@ const (
 
 var cephSchemes = [...]string{KindNone: "none", KindV1: "v1", KindV2: "v2", KindAny: "any"}
 
-// An Addr is a Ceph address, v2:HOST:PORT[/NONCE], or an xio URI: tcp://HOST:PORT,
+// An Addr is a Ceph address, v2:HOST:PORT[/NONCE] or the same with v1, or an xio URI:
+// tcp://HOST:PORT,
 // tls://HOST:PORT, shm://PATH or rdma://HOST:PORT[?from=ADDRESS]. The nonce tells
 // apart the processes that have had one port, and is part of a peer's identity.
 // Addrs can be compared with == and used as map keys.
@@ -74,7 +75,7 @@ func parseAddr(s string) (Addr, error) {
 			return Addr{kind: KindXio, text: s}, checkURI(scheme, rest)
 		}
 	}
-	return Addr{}, errors.New("want v2:HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT, rdma://HOST:PORT or shm://PATH")
+	return Addr{}, errors.New("want v2:HOST:PORT, v1:HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT, rdma://HOST:PORT or shm://PATH")
 }
 
 func parseCeph(kind Kind, s string) (Addr, error) {

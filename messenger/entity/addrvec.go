@@ -57,5 +57,14 @@ func (v AddrVec) Only(kind Kind) AddrVec {
 	return slices.DeleteFunc(slices.Clone(v), func(a Addr) bool { return a.kind != kind })
 }
 
+// Ceph returns the addresses at which Ceph's protocols reach the entity: those of msgr2 or,
+// if there are none, those of msgr1.
+func (v AddrVec) Ceph() AddrVec {
+	if v2 := v.Only(KindV2); len(v2) > 0 {
+		return v2
+	}
+	return v.Only(KindV1)
+}
+
 // Compare orders vectors address by address, as [Addr.Compare] does.
 func (v AddrVec) Compare(w AddrVec) int { return slices.CompareFunc(v, w, Addr.Compare) }

@@ -28,6 +28,9 @@ func (t target) isName() bool { return !t.addr.AddrPort().Addr().IsValid() }
 // the chance to go first follows the weight.
 type preference struct{ priority, weight int }
 
+// afterMsgr2 puts a msgr1 address behind every priority that a map or a record can state.
+const afterMsgr2 = 1 << 16
+
 type candidate struct {
 	target
 	preference
@@ -48,8 +51,12 @@ func order(candidates []candidate) []candidate {
 // moved, and a map in an old encoding has no msgr2 address.
 func (c *Client) candidates() (all []candidate) {
 	add := func(addrs entity.AddrVec, p preference) {
-		for _, a := range addrs.Only(entity.KindV2) {
-			all = append(all, candidate{target{addr: a}, p})
+		for _, a := range addrs.Ceph() {
+			c := candidate{target{addr: a}, p}
+			if a.Kind() == entity.KindV1 {
+				c.priority += afterMsgr2
+			}
+			all = append(all, c)
 		}
 	}
 	c.mu.Lock()
@@ -57,7 +64,7 @@ func (c *Client) candidates() (all []candidate) {
 		add(mon.Addrs, c.preferences[mon.Name])
 	}
 	c.mu.Unlock()
-	last := preference{priority: math.MaxInt}
+	last := preference{priority: math.MaxInt - afterMsgr2}
 	for _, addrs := range c.cfg.Monitors {
 		add(addrs, last)
 	}
@@ -91,7 +98,7 @@ func (c *Client) lookUp(ctx context.Context, name target) (found []candidate, er
 	ips, err := c.cfg.Resolver.LookupNetIP(ctx, "ip", name.addr.Host())
 	for _, ip := range ips {
 		at := netip.AddrPortFrom(ip, name.addr.AddrPort().Port())
-		found = append(found, candidate{target: target{addr: entity.CephAddr(entity.KindV2, at, name.addr.Nonce())}})
+		found = append(found, candidate{target: target{addr: entity.CephAddr(name.addr.Kind(), at, name.addr.Nonce())}})
 	}
 	return order(found), err
 }
@@ -100,15 +107,20 @@ func (c *Client) lookUpService(ctx context.Context, service string) (found []can
 	const portMsgr1 = 6789
 	records, err := lookUpSRV(ctx, c.cfg.Resolver, service) // Good records may come with an error about others.
 	for _, r := range records {
-		addr, addrErr := entity.ParseAddr("v2:" + net.JoinHostPort(r.Target, strconv.Itoa(int(r.Port))))
-		switch {
-		case r.Port == portMsgr1:
-			err = fmt.Errorf("%s offers only msgr1 (port %d), which is not supported: add records for port 3300", service, portMsgr1)
-		case addrErr != nil:
-			err = addrErr
-		default:
-			found = append(found, candidate{target{addr: addr}, preference{int(r.Priority), int(r.Weight)}})
+		scheme := "v2:"
+		if r.Port == portMsgr1 {
+			scheme = "v1:"
 		}
+		addr, addrErr := entity.ParseAddr(scheme + net.JoinHostPort(r.Target, strconv.Itoa(int(r.Port))))
+		if addrErr != nil {
+			err = addrErr
+			continue
+		}
+		p := preference{int(r.Priority), int(r.Weight)}
+		if r.Port == portMsgr1 {
+			p.priority += afterMsgr2
+		}
+		found = append(found, candidate{target{addr: addr}, p})
 	}
 	if len(found) == 0 {
 		return nil, cmp.Or(err, fmt.Errorf("%s has no record", service))

@@ -103,12 +103,12 @@ func (cfg *Config) readMonMapFile() error {
 		return fmt.Errorf("monmap %s is that of the cluster %v, and fsid is %v", path, m.FSID, cfg.FSID)
 	}
 	for _, mon := range m.Monitors {
-		if addrs := mon.Addrs.Only(entity.KindV2); len(addrs) > 0 {
+		if addrs := mon.Addrs.Ceph(); len(addrs) > 0 {
 			cfg.Monitors = append(cfg.Monitors, addrs)
 		}
 	}
 	if len(cfg.Monitors) == 0 {
-		return fmt.Errorf("monmap %s offers only msgr1, which is not supported", path)
+		return fmt.Errorf("monmap %s lists no address to dial", path)
 	}
 	return nil
 }

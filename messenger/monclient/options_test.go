@@ -158,7 +158,7 @@ func TestMonMapFile(t *testing.T) {
 		addrs string
 	}{
 		"[v2:192.0.2.1:3300]":    {fsid, "v2:192.0.2.1:3300,v1:192.0.2.1:6789"},
-		"offers only msgr1":      {fsid, "v1:192.0.2.1:6789"},
+		"[v1:192.0.2.1:6789]":    {fsid, "v1:192.0.2.1:6789"},
 		"is that of the cluster": {denc.UUID{2}, "v2:192.0.2.1:3300"},
 	} {
 		if err := os.WriteFile(path, denc.NewDecoder(cephlab.MonMapMessage(c.fsid, 1, vec(c.addrs))).Bytes(), 0o600); err != nil {

@@ -51,7 +51,7 @@ type search struct {
 func (c *Client) findMonitor(ctx context.Context, first bool) (*session, error) {
 	candidates := c.candidates()
 	if len(candidates) == 0 {
-		return nil, errors.New("no monitor has a v2 address")
+		return nil, errors.New("no monitor has a v2 or v1 address")
 	}
 	s := &search{client: c, first: first, faults: map[target]error{}, untried: 1}
 	s.ctx, s.end = context.WithCancel(ctx)

@@ -183,7 +183,6 @@ func TestBadMonitorNeverHidesAGoodOne(t *testing.T) {
 		"is of another one": record("here", playMonitor(t, script{fsid: denc.UUID{2}}).port(), 0),
 		"has no address":    record("absent", 1, 0),
 		"hangs in DNS":      record("stuck", 1, 0),
-		"has only msgr1":    record("here", 6789, 0),
 	}
 	cases := map[string][]dnsmessage.SRVResource{}
 	for name, r := range bad {
@@ -240,13 +239,21 @@ func TestConnectGivesUp(t *testing.T) {
 		"denied":               {[]dnsmessage.SRVResource{denying}, time.Hour, cephx.ErrDenied, "client.admin"},
 		"denied, and one dead": {[]dnsmessage.SRVResource{denying, record("here", refusingPort(t), 0)}, time.Second, cephx.ErrDenied, "connection refused"},
 		"no records":           {nil, time.Hour, errNoService, "mon_host is not set; DNS names no monitor: lookup _mons._tcp.lab.test"},
-		"only msgr1":           {[]dnsmessage.SRVResource{record("here", 6789, 0)}, time.Hour, errNoService, "offers only msgr1"},
 	} {
 		cfg, ctx := fromDNS(t, c.records...), soon(t)
 		cfg.Timeout = c.timeout
 		if _, err := Connect(ctx, cfg); !errors.Is(err, c.is) || !strings.Contains(err.Error(), c.text) || ctx.Err() != nil {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+func TestRecordsOfMsgr1ComeLast(t *testing.T) {
+	c := must(newClient(fromDNS(t, record("here", 6789, 0), record("here", 3300, 9))))
+	defer c.messenger.Close()
+	found := must(c.lookUpService(soon(t), c.service))
+	if len(found) != 2 || found[0].addr.Kind() != entity.KindV2 || found[1].addr.Kind() != entity.KindV1 {
+		t.Errorf("got %v", found)
 	}
 }
 

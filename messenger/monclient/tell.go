@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -137,7 +136,7 @@ func (c *Client) findOSD(ctx context.Context, id int64) (messenger.Peer, error) 
 	case err == nil && osd.Up == 0:
 		err = absent(errnoDown, "osd.%d is down", id)
 	}
-	return messenger.Peer{Name: entity.OSD(id), Addrs: osd.Addrs.v2()}, err
+	return messenger.Peer{Name: entity.OSD(id), Addrs: osd.Addrs.parse()}, err
 }
 
 func (c *Client) findManager(ctx context.Context, name string) (messenger.Peer, error) {
@@ -154,7 +153,7 @@ func (c *Client) findManager(ctx context.Context, name string) (messenger.Peer, 
 	case name != "" && name != mgr.Name:
 		err = absent(errnoDown, "the active manager is mgr.%s, not mgr.%s", mgr.Name, name)
 	}
-	return messenger.Peer{Name: entity.Mgr(entity.Unnumbered), Addrs: mgr.Addrs.v2()}, err
+	return messenger.Peer{Name: entity.Mgr(entity.Unnumbered), Addrs: mgr.Addrs.parse()}, err
 }
 
 // query runs a command of one argument that only reads.
@@ -177,11 +176,11 @@ type dumpedAddrs struct {
 	}
 }
 
-func (d dumpedAddrs) v2() (addrs entity.AddrVec) {
+func (d dumpedAddrs) parse() (addrs entity.AddrVec) {
 	for _, a := range d.AddrVec {
-		if at, err := netip.ParseAddrPort(a.Addr); err == nil && a.Type == "v2" {
-			addrs = append(addrs, entity.CephAddr(entity.KindV2, at, a.Nonce))
+		if addr, err := entity.ParseAddr(fmt.Sprintf("%s:%s/%d", a.Type, a.Addr, a.Nonce)); err == nil {
+			addrs = append(addrs, addr)
 		}
 	}
-	return addrs
+	return addrs.Ceph()
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/goxio/goxio/messenger/entity"
 )
 
 // Require skips the test unless programs are installed. With GOXIO_REQUIRE=1 it fails instead.
@@ -43,17 +45,19 @@ func Source(path string) string {
 
 // Options describe a cluster. The zero value gives one monitor and one OSD.
 type Options struct {
-	Monitors int
-	OSDs     int
-	NoOSD    bool
-	Manager  bool
-	IPv6     bool
-	Conf     string // Extra lines for [global].
+	Monitors  int
+	OSDs      int
+	NoOSD     bool
+	Manager   bool
+	IPv6      bool
+	OnlyMsgr1 bool   // The monitors have no msgr2 address.
+	Conf      string // Extra lines for [global].
 }
 
 // A Lab is a running cluster.
 type Lab struct {
 	Dir, Conf, FSID, Pool string
+	MonitorV1             entity.Addr
 }
 
 // Start starts a cluster, and stops it when the test ends.
@@ -85,6 +89,9 @@ func Start(t testing.TB, o Options) *Lab {
 	if o.NoOSD {
 		env = append(env, "CEPH_LAB_OSD=no")
 	}
+	if o.OnlyMsgr1 {
+		env = append(env, "CEPH_LAB_MSGR2=no")
+	}
 	if o.IPv6 {
 		env = append(env, "CEPH_LAB_IPV6=yes")
 	}
@@ -98,6 +105,8 @@ func Start(t testing.TB, o Options) *Lab {
 			l.FSID = value
 		case "CEPH_LAB_POOL":
 			l.Pool = value
+		case "CEPH_LAB_MON_V1":
+			l.MonitorV1 = entity.MustParseAddr("v1:" + strings.ReplaceAll(value, `\`, "")) // It is quoted for a shell.
 		}
 	}
 	return l

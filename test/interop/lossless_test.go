@@ -142,15 +142,17 @@ func newMonitorPeer(t *testing.T, lab *cephlab.Lab, lower bool) *monitorPeer {
 			RemoteReset: func(_ *messenger.Conn, err error) { t.Errorf("the session was reset: %v", err) },
 		},
 	}, messenger.LosslessPeerReuse())
+	monitor := must(conf.Monitors())[0]
+	host := monitor[0].Scheme() + ":127.0.0.1:"
 	if !lower {
-		check(t, m.Bind(t.Context(), "v2:127.0.0.1:0/1"))
+		check(t, m.Bind(t.Context(), host+"0/1"))
 	}
 	for port := 19999; len(m.Addrs()) == 0; port-- { // The lab's ports start at 20000.
-		if err := m.Bind(t.Context(), fmt.Sprint("v2:127.0.0.1:", port)); port == 19900 {
+		if err := m.Bind(t.Context(), fmt.Sprint(host, port)); port == 19900 {
 			t.Fatal(err)
 		}
 	}
-	p.conn = must(m.Connect(testContext(t), messenger.Peer{Name: entity.Mon(0), Addrs: must(conf.Monitors())[0]}))
+	p.conn = must(m.Connect(testContext(t), messenger.Peer{Name: entity.Mon(0), Addrs: monitor}))
 	return p
 }
 
@@ -204,35 +206,43 @@ func (p *monitorPeer) race(lower bool) {
 	}
 }
 
+func (p *monitorPeer) cutLinks(n int) {
+	for cut := range n {
+		p.ping(1 + cut%7)
+		p.board.cut()
+		p.ping(cut % 3)
+		p.awaitReplies()
+		check(p.t, p.conn.Ping(testContext(p.t))) // So that the next cut finds a link.
+	}
+}
+
+func (p *monitorPeer) finish(cuts uint64) {
+	// A repeated ping would have had a reply of its own by the time this one has.
+	p.ping(1)
+	p.awaitReplies()
+	check(p.t, p.conn.Flush(testContext(p.t)))
+	check(p.t, p.conn.Ping(testContext(p.t)))
+	status := p.conn.Snapshot()
+	if p.replies.Load() != p.pings || status.Reconnects < cuts {
+		p.t.Errorf("%d pings had %d replies, over %d reconnects", p.pings, p.replies.Load(), status.Reconnects)
+	}
+	up := "msgr" + status.Transport[1:] + " link up"
+	p.t.Logf("%d pings and replies; %d links that we dialled, %d that the monitor did", p.pings, p.count(up, "dialled", true), p.count(up, "dialled", false))
+}
+
+const quickRedials = "ms_initial_backoff = 0.01\nms_max_backoff = 0.5\nms_connection_ready_timeout = 180"
+
 func TestLosslessSessionWithARealMonitor(t *testing.T) {
 	t.Parallel()
-	lab := cephlab.Start(t, cephlab.Options{NoOSD: true, Conf: "ms_initial_backoff = 0.01\nms_max_backoff = 0.5\nms_connection_ready_timeout = 180"})
+	lab := cephlab.Start(t, cephlab.Options{NoOSD: true, Conf: quickRedials})
 	for _, lower := range []bool{true, false} {
 		t.Run(fmt.Sprint("our address is lower: ", lower), func(t *testing.T) {
 			p := newMonitorPeer(t, lab, lower)
-			for cut := range 100 {
-				p.ping(1 + cut%7)
-				p.board.cut()
-				p.ping(cut % 3)
-				p.awaitReplies()
-				check(t, p.conn.Ping(testContext(t))) // So that the next cut finds a link.
-			}
-			resumed := p.conn.Snapshot().Reconnects
-
+			p.cutLinks(100)
 			for range 5 {
 				p.race(lower)
 			}
-
-			// A repeated ping would have had a reply of its own by the time this one has.
-			p.ping(1)
-			p.awaitReplies()
-			check(t, p.conn.Flush(testContext(t)))
-			check(t, p.conn.Ping(testContext(t)))
-			if p.replies.Load() != p.pings || resumed < 100 {
-				t.Errorf("%d pings had %d replies, over %d reconnects", p.pings, p.replies.Load(), resumed)
-			}
-			t.Logf("%d pings and replies; %d links that we dialled, %d that the monitor did", p.pings,
-				p.count("msgr2 link up", "dialled", true), p.count("msgr2 link up", "dialled", false))
+			p.finish(100)
 		})
 	}
 }

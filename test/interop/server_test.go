@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -42,24 +41,31 @@ func answerWhoAmI(in *messenger.Received) error {
 	return in.Reply(reply)
 }
 
-func publicAddrOfOSD(t *testing.T, lab *cephlab.Lab) entity.Addr {
+func publicAddrsOfOSD(t *testing.T, lab *cephlab.Lab) entity.AddrVec {
+	return addrsOfOSD(t, lab, "public_addrs")
+}
+
+func addrsOfOSD(t *testing.T, lab *cephlab.Lab, network string) (addrs entity.AddrVec) {
+	var info map[string]json.RawMessage
 	var found struct {
-		Addrs struct {
-			AddrVec []struct {
-				Addr  netip.AddrPort
-				Nonce uint32
-			}
+		AddrVec []struct {
+			Type, Addr string
+			Nonce      uint32
 		}
 	}
-	check(t, json.Unmarshal([]byte(lab.Run(t, "ceph", "osd", "find", "0")), &found))
-	return entity.CephAddr(entity.KindV2, found.Addrs.AddrVec[0].Addr, found.Addrs.AddrVec[0].Nonce)
+	check(t, json.Unmarshal([]byte(lab.Run(t, "ceph", "osd", "info", "0", "--format=json")), &info))
+	check(t, json.Unmarshal(info[network], &found))
+	for _, a := range found.AddrVec {
+		addrs = append(addrs, entity.MustParseAddr(fmt.Sprintf("%s:%s/%d", a.Type, a.Addr, a.Nonce)))
+	}
+	return addrs
 }
 
 func TestCephTellReachesAGoDaemon(t *testing.T) {
 	t.Parallel()
 	const ticketLifetime = 6 * time.Second
 	lab := cephlab.Start(t, cephlab.Options{Conf: fmt.Sprintf("auth_service_ticket_ttl = %v\nmon_tick_interval = 1", ticketLifetime.Seconds())})
-	addr := publicAddrOfOSD(t, lab)
+	addr := publicAddrsOfOSD(t, lab)[0]
 	lab.Kill(t, "osd.0")
 
 	keys := connect(t, lab, "osd.0", nil).Auth()
@@ -155,7 +161,7 @@ func forgeTickets(t *testing.T, lab *cephlab.Lab) *cephx.Store {
 func serveAsMonitor(t *testing.T, keyring cephx.Keyring, handle func(*messenger.Received)) entity.AddrVec {
 	keys := must(cephx.NewAuthority(cephx.AuthorityConfig{Keyring: keyring}).Store(cephx.Name{Type: entity.TypeMon}))
 	m := newMessenger(t, messenger.Config{Name: entity.Mon(0), Auth: keys, Dispatcher: messenger.Dispatcher{Message: handle}}, messenger.StatelessServer())
-	check(t, m.Bind(t.Context(), "v2:127.0.0.1:0"))
+	check(t, m.Bind(t.Context(), "v2:127.0.0.1:0", "v1:127.0.0.1:0"))
 	return m.Addrs()
 }
 
@@ -184,8 +190,13 @@ func TestCephToolLogsInToAGoMonitor(t *testing.T) {
 			t.Errorf("%s mode: got %q", mode, got)
 		}
 	}
+	if got := lab.Run(t, "ceph", "-m", addrs[1].String(), "whoami"); got != "client.admin: allow r\n" {
+		t.Errorf("msgr1: got %q", got)
+	}
 	lab.Run(t, "ceph-authtool", dir+"/keyring", "--gen-key", "-n", "client.admin")
-	if _, err := lab.Try("ceph", "-m", addrs.String(), "whoami"); err == nil || !strings.Contains(err.Error(), "permission denied") {
-		t.Errorf("with another key: %v", err)
+	for _, addr := range addrs {
+		if _, err := lab.Try("ceph", "-m", addr.String(), "whoami"); err == nil || !strings.Contains(err.Error(), "permission denied") {
+			t.Errorf("with another key, at %v: %v", addr, err)
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package msgr2
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,23 +21,36 @@ import (
 type offer struct {
 	socket    *socket
 	own       entity.AddrVec
-	ident     *ident     // Either this,
-	reconnect *reconnect // or this.
+	ident     *ident // One of these three is set.
+	reconnect *reconnect
+	v1        *v1Accept
 	restarted bool
 }
 
+func (o *offer) globalSeq() uint64 {
+	switch {
+	case o.ident != nil:
+		return o.ident.globalSeq
+	case o.v1 != nil:
+		return uint64(o.v1.request.globalSeq)
+	}
+	return o.reconnect.globalSeq
+}
+
 // newcomer returns the link for a handle that a peer dialled.
-func (w *Wire) newcomer() core.Link {
-	sock := newSocket(w.ctx, false)
+func (w *Wire) newcomer(listener entity.Addr) core.Link {
+	sock := newSocket(w.ctx, listener.Kind(), false)
 	w.door.Enter(&sock.pass, sock)
-	go w.accept(sock)
+	go w.accept(sock, listener)
 	return sock
 }
 
-func (w *Wire) accept(sock *socket) {
+func (w *Wire) accept(sock *socket, listener entity.Addr) {
 	defer sock.limit(w.cfg.HandshakeTimeout).Stop()
 	err := sock.begin(w.cfg.Log)
-	if err == nil {
+	if err == nil && sock.v1 {
+		err = w.handshakeV1(sock, listener)
+	} else if err == nil {
 		err = w.handshake(sock)
 	}
 	if err == nil {
@@ -45,11 +59,11 @@ func (w *Wire) accept(sock *socket) {
 	sock.Fail(err)
 	serious := hopeless(err) || errors.Is(err, wire.ErrProtocol)
 	if !serious {
-		sock.log.Debug("msgr2 handshake ended", zap.Error(err))
+		sock.log.Debug(sock.event("handshake ended"), zap.Error(err))
 	} else if n := w.rejections.Add(1); trace.Worth(n) {
-		sock.log.Warn("msgr2 peer rejected", zap.Error(err), zap.Uint64("count", n))
+		sock.log.Warn(sock.event("peer rejected"), zap.Error(err), zap.Uint64("count", n))
 	} else {
-		sock.log.Debug("msgr2 peer rejected", zap.Error(err), zap.Uint64("count", n))
+		sock.log.Debug(sock.event("peer rejected"), zap.Error(err), zap.Uint64("count", n))
 	}
 }
 
@@ -57,11 +71,15 @@ var errTurnedAway = errors.New("the session prefers another socket")
 
 // handshake returns nil once a session has taken the socket over.
 func (w *Wire) handshake(sock *socket) error {
-	if err := sock.greet(w.host.Name().Type, addrOf(sock.info().Remote, 0), !w.cfg.Revision0); err != nil {
+	if err := sock.greet(w, addrOf(entity.KindV2, sock.info().Remote, 0)); err != nil {
 		return err
 	}
 	policy := w.host.Policy(sock.peerType)
-	if err := sock.verify(w.credentials(policy, false)); err != nil {
+	c := w.credentials(policy, false).chooseToAccept(sock.peerType)
+	if err := sock.verify(c); err != nil {
+		return err
+	}
+	if err := sock.agreeOnCompression(c.terms); err != nil {
 		return err
 	}
 	for {
@@ -73,14 +91,11 @@ func (w *Wire) handshake(sock *socket) error {
 		if err != nil {
 			return err
 		}
-		v := verdict{answer: tagReset, full: true}
+		var v verdict
 		if o.ident != nil {
 			v, err = w.open(o, policy)
-		} else if s, ok := w.host.Find(sock.peerType, o.reconnect.addrs).(*session); ok {
-			v, err = s.consider(o)
-			if errors.Is(err, errSessionUnfit) {
-				v, err = verdict{answer: tagReset, full: true}, nil
-			}
+		} else {
+			v, err = w.resume(o, o.reconnect.addrs)
 		}
 		if err != nil || v.take {
 			return err
@@ -92,6 +107,16 @@ func (w *Wire) handshake(sock *socket) error {
 			return err
 		}
 	}
+}
+
+// resume handles a peer that takes a session for granted.
+func (w *Wire) resume(o *offer, addrs entity.AddrVec) (verdict, error) {
+	if s, ok := w.host.Find(o.socket.peerType, addrs).(*session); ok {
+		if v, err := s.consider(o); !errors.Is(err, errSessionUnfit) {
+			return v, err
+		}
+	}
+	return verdict{answer: tagReset, full: true}, nil
 }
 
 // open handles CLIENT_IDENT.
@@ -111,7 +136,21 @@ func (w *Wire) open(o *offer, policy wire.Policy) (verdict, error) {
 	if o.own = w.ownAddrs(id.target.AddrPort().Addr()); !o.own.Contains(id.target) {
 		o.own = append(o.own, id.target)
 	}
-	peer := id.peer(sock, policy)
+	sock.noteFeatures(id.supported)
+	return w.admit(o, id.peer(sock, policy), policy)
+}
+
+// admit gives a peer that opens a session a new one, or else the verdict of the one that it has.
+func (w *Wire) admit(o *offer, peer wire.Peer, policy wire.Policy) (verdict, error) {
+	if peer.Lossy { // The host replaces such a session unasked.
+		w.replacing.Lock()
+		defer w.replacing.Unlock()
+		if s, ok := w.host.Find(peer.Name.Type, peer.Addrs).(*session); ok {
+			if v, late := s.isLate(o); late {
+				return v, nil
+			}
+		}
+	}
 	timeout := time.After(w.cfg.HandshakeTimeout)
 	for {
 		found, created, err := w.host.Admit(peer, func(c wire.Conn) wire.Session { return w.startSession(peer, policy, c, o) })
@@ -137,34 +176,54 @@ func (w *Wire) open(o *offer, policy wire.Policy) (verdict, error) {
 
 var errSessionUnfit = errors.New("the session cannot be this peer's")
 
+// isLate reports whether the peer began o before the dial that s rests on, and so has given it up.
+func (s *session) isLate(o *offer) (verdict, bool) {
+	s.x.Lock()
+	defer s.x.Unlock()
+	v := verdict{}
+	if o.v1 != nil { // It may also be a new process, which counts from 1.
+		v = verdict{answer: tagRetryGlobal, seq: s.peerGlobalSeq}
+	}
+	return v, s.fits(o) && o.globalSeq() < s.peerGlobalSeq
+}
+
+// fits reports whether o can belong to s. The caller holds the lock.
+func (s *session) fits(o *offer) bool {
+	// Addresses are only claims: another entity must not inherit the session's messages.
+	known, _ := s.peer.Identity.(*cephx.Identity)
+	sameEntity := known == nil || o.socket.identity != nil && o.socket.identity.Name == known.Name
+	sameType := s.peer.Name.Type == 0 || s.peer.Name.Type == o.socket.peerType
+	return s.cause == nil && !s.closing && sameEntity && sameType && o.socket.v1 == (s.kind == entity.KindV1)
+}
+
 // consider judges an offer. If it takes it, it interrupts what the session is doing.
 func (s *session) consider(o *offer) (verdict, error) {
 	own := s.wire.ownAddrs(o.socket.observed)
 	s.x.Lock()
 	defer s.x.Unlock()
-	// Addresses are only claims: another entity must not inherit the session's messages.
-	known, _ := s.peer.Identity.(*cephx.Identity)
-	sameEntity := known == nil || o.socket.identity != nil && o.socket.identity.Name == known.Name
-	sameType := s.peer.Name.Type == 0 || s.peer.Name.Type == o.socket.peerType
-	if s.cause != nil || s.closing || s.peer.Lossy || !sameEntity || !sameType {
+	if s.peer.Lossy || !s.fits(o) {
 		return verdict{}, errSessionUnfit
 	}
 	if s.policy.Secure && !o.socket.secure {
 		return verdict{}, fmt.Errorf("%w: the session needs secure mode", cephx.ErrDenied)
 	}
 	now := standing{
-		numbers: s.numbers, replacing: s.offer != nil, dialling: s.dialling,
+		numbers: s.numbers, replacing: s.offer != nil, dialling: s.dialling, seeking: s.seeking && s.link == nil,
 		server: s.policy.Server, resetCheck: s.policy.ResetCheck,
 	}
 	var v verdict
-	if o.ident != nil {
+	switch {
+	case o.v1 != nil:
+		now.callerLower = o.v1.peer.Compare(o.v1.own) < 0
+		v = now.judgeConnect(o.v1.request)
+	case o.ident != nil:
 		now.callerLower = sortsFirst(o.ident.addrs, own)
 		v = now.judgeIdent(o.ident)
-	} else {
+	default:
 		now.callerLower = sortsFirst(o.reconnect.addrs, own)
 		v = now.judgeReconnect(o.reconnect)
 	}
-	o.socket.log.Trace("msgr2 dial judged", zap.Bool("taken", v.take), zap.Bool("crossed", s.dialling), zap.Stringer("answer", v.answer))
+	o.socket.log.Trace(o.socket.event("dial judged"), zap.Bool("taken", v.take), zap.Bool("crossed", s.dialling), zap.Stringer("answer", v.answer))
 	if v.take {
 		o.restarted, s.offer = v.restarted, o
 		s.interrupt(errReplaced)
@@ -185,12 +244,15 @@ func sortsFirst(a, b entity.AddrVec) bool {
 }
 
 // answer completes the handshake of an offer that was taken.
-func (s *session) answer(o *offer) error {
-	o.socket.pass.Establish()
+func (s *session) answer(ctx context.Context, o *offer) error {
+	if o.socket.pass.Establish(); o.v1 != nil {
+		return s.answerV1(ctx, o)
+	}
 	if o.reconnect != nil {
 		s.x.Lock()
 		s.connectSeq, s.peerGlobalSeq, s.offer = o.reconnect.connectSeq, o.reconnect.globalSeq, nil
 		s.resumeAfter(o.reconnect.received)
+		o.socket.deaf = s.deaf
 		if id := o.socket.identity; id != nil {
 			s.peer.Identity = id // Its capabilities may have changed.
 		}
@@ -207,7 +269,7 @@ func (s *session) answer(o *offer) error {
 	}
 	s.x.Lock()
 	s.numbers = numbers{clientCookie: o.ident.cookie, serverCookie: reply.cookie, peerGlobalSeq: o.ident.globalSeq}
-	s.offer = nil
+	s.offer, s.deaf = nil, o.socket.deaf
 	s.begin(o.ident.peer(o.socket, s.policy), o.own)
 	s.x.Unlock()
 	return reply.send(o.socket)

@@ -17,6 +17,10 @@ const (
 	modeCRC    uint32 = 1
 	modeSecure uint32 = 2
 
+	// The first byte of a request says which kind it is.
+	modeAuthorizer = 1
+	modeLogin      = 10
+
 	// Errors on the wire are Linux's numbers, on every system.
 	errnoUnsupported  = -95
 	errnoDenied       = -13
@@ -37,6 +41,7 @@ type choices struct {
 	// noneAfterDenial lets a refused key fall back too. Ceph's lists mean that, and AllowUnauthenticated does not.
 	noneAfterDenial bool
 	source          string
+	terms           cephx.Terms
 }
 
 func (c credentials) choose(own, peer entity.Type, dialling bool) choices {
@@ -51,7 +56,7 @@ func (c credentials) choose(own, peer entity.Type, dialling bool) choices {
 	if !dialling && own == entity.TypeClient { // A client's list says whom it may dial, and admits nobody.
 		terms.Authentication = cephx.Always
 	}
-	ch := choices{store: c.store, noneAfterDenial: terms.Authentication < cephx.Always}
+	ch := choices{store: c.store, terms: terms, noneAfterDenial: terms.Authentication < cephx.Always}
 	if c.unauthenticated {
 		terms.Authentication = min(terms.Authentication, cephx.IfPossible)
 	}
@@ -66,6 +71,14 @@ func (c credentials) choose(own, peer entity.Type, dialling bool) choices {
 		ch.source = " (" + terms.Source + ")"
 	}
 	return ch
+}
+
+func (c credentials) chooseToAccept(peer entity.Type) choices {
+	var own entity.Type // Tickets are for the service of the key.
+	if c.store != nil {
+		own = c.store.Name().Type
+	}
+	return c.choose(own, peer, false)
 }
 
 func ordered(d cephx.Demand, strong, weak uint32) []uint32 {
@@ -141,8 +154,7 @@ func spell(numbers []uint32, names ...string) (spelled []string) {
 }
 
 // authenticate is the dialling end's part.
-func (s *socket) authenticate(given credentials, own entity.Name) error {
-	c := given.choose(own.Type, s.peerType, true)
+func (s *socket) authenticate(c choices, own entity.Name) error {
 	need := "cephx is required"
 	if len(c.modes(methodNone)) == 0 {
 		need = "secure mode needs cephx"
@@ -218,12 +230,11 @@ func unauthenticatedRequest(store *cephx.Store, own entity.Name, peer entity.Typ
 	} else if own.Type != entity.TypeClient {
 		name.ID = fmt.Sprint(own.Num)
 	}
-	const asAuthorizer, asLogin = 1, 10
 	return denc.Encode(func(e *denc.Encoder) {
-		if peer == entity.TypeMon && own.Type != entity.TypeMon {
-			e.U8(asLogin)
+		if logsIn(own.Type, peer) {
+			e.U8(modeLogin)
 		} else {
-			e.U8(asAuthorizer)
+			e.U8(modeAuthorizer)
 		}
 		name.Encode(e)
 		e.U64(0)
@@ -246,12 +257,7 @@ func (s *socket) finishDial(client *cephx.Client, reply []byte, mode uint32) err
 }
 
 // verify is the accepting end's part. A refused peer may try another method.
-func (s *socket) verify(given credentials) error {
-	var own entity.Type // Tickets are for the service of the key.
-	if given.store != nil {
-		own = given.store.Name().Type
-	}
-	c := given.choose(own, s.peerType, false)
+func (s *socket) verify(c choices) error {
 	var refused error
 	for {
 		var method uint32
@@ -288,12 +294,10 @@ func (s *socket) verify(given credentials) error {
 func (s *socket) verifyCephx(store *cephx.Store, request []byte, mode uint32) error {
 	server := store.Accept(mode == modeSecure)
 	for {
-		reply, result, err := server.Step(request)
+		reply, result, err := s.stepCephx(server, request)
 		switch {
 		case err != nil:
 			return err
-		case result != nil && !result.Peer.MayActAs(s.peerType):
-			return fmt.Errorf("%w: %v calls itself a %v", cephx.ErrDenied, result.Peer.Name, s.peerType)
 		case result != nil:
 			return s.finishAccept(result, reply, mode)
 		}
@@ -304,6 +308,15 @@ func (s *socket) verifyCephx(store *cephx.Store, request []byte, mode uint32) er
 			return err
 		}
 	}
+}
+
+// stepCephx also holds the peer's ticket against the type that it has claimed.
+func (s *socket) stepCephx(server *cephx.Server, request []byte) ([]byte, *cephx.Result, error) {
+	reply, result, err := server.Step(request)
+	if result != nil && !result.Peer.MayActAs(s.peerType) {
+		return nil, nil, fmt.Errorf("%w: %v calls itself a %v", cephx.ErrDenied, result.Peer.Name, s.peerType)
+	}
+	return reply, result, err
 }
 
 func (s *socket) finishAccept(result *cephx.Result, reply []byte, mode uint32) error {

@@ -18,15 +18,16 @@ var (
 
 // dialable returns the peer's addresses that can be dialled. The caller holds the lock.
 func (s *session) dialable() entity.AddrVec {
-	return slices.DeleteFunc(s.peer.Addrs.Only(entity.KindV2), func(a entity.Addr) bool { return a.AddrPort().Port() == 0 })
+	return slices.DeleteFunc(s.peer.Addrs.Only(s.kind), func(a entity.Addr) bool { return a.AddrPort().Port() == 0 })
 }
 
 // dial tries the peer's addresses in turn, and opens or resumes the session on the first that answers.
 func (s *session) dial(ctx context.Context) (*socket, error) {
 	s.x.Lock()
 	targets := s.dialable()
-	if s.serverCookie != 0 {
+	if s.serverCookie != 0 && !s.redialled {
 		s.connectSeq++
+		s.redialled = s.kind == entity.KindV1
 	}
 	s.x.Unlock()
 	var failures error
@@ -43,7 +44,7 @@ func (s *session) dial(ctx context.Context) (*socket, error) {
 }
 
 func (s *session) dialOne(ctx context.Context, target entity.Addr) (*socket, error) {
-	sock := newSocket(s.wire.ctx, true)
+	sock := newSocket(s.wire.ctx, s.kind, true)
 	defer context.AfterFunc(ctx, func() { sock.Fail(context.Cause(ctx)) })()
 	// The peer's own limit starts later than ours, and should be the one that ends a slow handshake.
 	defer sock.limit(2 * s.wire.cfg.HandshakeTimeout).Stop()
@@ -51,9 +52,13 @@ func (s *session) dialOne(ctx context.Context, target entity.Addr) (*socket, err
 	err := sock.begin(s.log)
 	if err == nil {
 		if isWildcard(target) {
-			target = addrOf(sock.info().Remote, target.Nonce())
+			target = addrOf(s.kind, sock.info().Remote, target.Nonce())
 		}
-		err = s.handshake(sock, target)
+		if sock.v1 {
+			err = s.handshakeV1(sock, target)
+		} else {
+			err = s.handshake(sock, target)
+		}
 	}
 	if err != nil {
 		sock.Fail(err)
@@ -64,13 +69,17 @@ func (s *session) dialOne(ctx context.Context, target entity.Addr) (*socket, err
 
 func (s *session) handshake(sock *socket, target entity.Addr) error {
 	w, own := s.wire, s.wire.host.Name()
-	if err := sock.greet(own.Type, target, !w.cfg.Revision0); err != nil {
+	if err := sock.greet(w, target); err != nil {
 		return err
 	}
 	if want := s.peer.Name.Type; want != 0 && want != sock.peerType {
 		return fmt.Errorf("%w: it is of type %v, not %v", errWrongPeer, sock.peerType, want)
 	}
-	if err := sock.authenticate(w.credentials(s.policy, true), own); err != nil {
+	c := w.credentials(s.policy, true).choose(own.Type, sock.peerType, true)
+	if err := sock.authenticate(c, own); err != nil {
+		return err
+	}
+	if err := sock.agreeOnCompression(c.terms); err != nil {
 		return err
 	}
 	if s.serverCookie != 0 {

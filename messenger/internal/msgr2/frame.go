@@ -37,6 +37,11 @@ const (
 	tagKeepalive
 	tagKeepaliveAck
 	tagAck
+	tagCompressionRequest
+	tagCompressionDone
+
+	// tagCompressed marks, for appendFrame, a frame whose segments are packed.
+	tagCompressed tag = 0x80
 )
 
 var tagNames = [...]string{
@@ -78,9 +83,10 @@ func protocolError(format string, args ...any) error {
 
 // A preamble opens every frame.
 type preamble struct {
-	tag    tag
-	count  int // Trailing empty segments do not count.
-	length [maxSegments]int
+	tag        tag
+	count      int // Trailing empty segments do not count.
+	length     [maxSegments]int
+	compressed bool
 }
 
 // A frame is a received frame. A codec fills it in two steps.
@@ -91,13 +97,14 @@ type frame struct {
 
 	segment [maxSegments][]byte
 	crc     [maxSegments]uint32 // Standard CRC-32C, the complement of what is sent.
+	checked bool                // crc is set.
 	aborted bool
 }
 
-// A codec is one of the four frame formats, for one direction of one socket.
+// A codec is one of the frame formats, for one direction of one socket.
 type codec interface {
-	// headSize returns how many bytes openHead needs.
-	headSize() int
+	// headSize returns how many bytes openHead needs, given those that have arrived.
+	headSize(start []byte) int
 	// openHead sets f's preamble, size and offsets. It may decrypt head in place.
 	openHead(f *frame, head []byte) error
 	// openBody verifies a whole frame, which starts with the head as openHead
@@ -129,7 +136,7 @@ func (p parts) segment(i int) parts {
 }
 
 func (p parts) preamble(t tag) preamble {
-	pre := preamble{tag: t, count: 1}
+	pre := preamble{tag: t &^ tagCompressed, count: 1, compressed: t&tagCompressed != 0}
 	for i := range p {
 		if n := len(p[i].Bytes); n > 0 {
 			segment := min(i, segData)
@@ -149,6 +156,9 @@ func (p *preamble) append(buf []byte) []byte {
 	buf = append(buf, make([]byte, preambleSize)...)
 	raw := buf[len(buf)-preambleSize:]
 	raw[0], raw[1] = byte(p.tag), byte(p.count)
+	if p.compressed {
+		raw[26] = flagCompressed
+	}
 	for i := range p.count {
 		alignment := uint16(8)
 		if i == segData {
@@ -165,12 +175,9 @@ func (p *preamble) parse(raw []byte) error {
 	if le.Uint32(raw[28:]) != preambleCRC(raw) {
 		return fmt.Errorf("%w in a frame's preamble", wire.ErrChecksum)
 	}
-	*p = preamble{tag: tag(raw[0]), count: int(raw[1])}
+	*p = preamble{tag: tag(raw[0]), count: int(raw[1]), compressed: raw[26]&flagCompressed != 0}
 	if p.count < 1 || p.count > maxSegments {
 		return protocolError("%v has %d segments", p.tag, p.count)
-	}
-	if raw[26]&flagCompressed != 0 {
-		return protocolError("%v is compressed, which was not offered", p.tag)
 	}
 	for i := range p.count {
 		p.length[i] = int(le.Uint32(raw[2+6*i:]))

@@ -12,9 +12,13 @@ import (
 //
 //	revision 0: preamble, all segments, status, four CRCs
 //	revision 1: preamble, first segment and its CRC; if there are more: those, status, three CRCs
-type crcCodec struct{ rev1 bool }
+type crcCodec struct {
+	rev1 bool
+	// trusting checks no segment, as with ms_crc_data = false. What is sent has CRCs all the same, which suits every peer.
+	trusting bool
+}
 
-func (crcCodec) headSize() int { return preambleSize }
+func (crcCodec) headSize([]byte) int { return preambleSize }
 
 // firstInEpilogue returns the first segment whose CRC comes at the end of the frame.
 func (c crcCodec) firstInEpilogue() int {
@@ -48,7 +52,7 @@ func (c crcCodec) openHead(f *frame, head []byte) error {
 
 func (c crcCodec) openBody(f *frame, raw []byte) error {
 	f.cut(raw)
-	f.crc, f.aborted = [maxSegments]uint32{}, false
+	f.crc, f.checked, f.aborted = [maxSegments]uint32{}, !c.trusting, false
 	epilogue := raw[f.size-c.epilogueSize(&f.preamble):]
 	if len(epilogue) > 0 {
 		if err := f.readLateStatus(epilogue[0], c.rev1); err != nil || f.aborted {
@@ -56,7 +60,7 @@ func (c crcCodec) openBody(f *frame, raw []byte) error {
 		}
 	}
 	for i := range f.count {
-		if f.length[i] == 0 {
+		if f.length[i] == 0 || c.trusting {
 			continue
 		}
 		sent := raw[f.offset[i]+f.length[i]:]
@@ -72,7 +76,7 @@ func (c crcCodec) openBody(f *frame, raw []byte) error {
 
 func checksumError(t tag, segment int, sent uint32) error {
 	if sent == 0 {
-		return fmt.Errorf("%w: segment %d of %v has no CRC; the peer must set ms_crc_data", wire.ErrChecksum, segment, t)
+		return fmt.Errorf("%w: segment %d of %v has no CRC; ms_crc_data must be the same at both ends", wire.ErrChecksum, segment, t)
 	}
 	return fmt.Errorf("%w in segment %d of %v", wire.ErrChecksum, segment, t)
 }

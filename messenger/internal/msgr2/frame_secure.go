@@ -113,7 +113,7 @@ func appendPadded(buf []byte, pre *preamble, p parts, first int, status byte) []
 // segment, the rest of that segment, and the other segments with the epilogue.
 type secureRev1 struct{ gcm }
 
-func (*secureRev1) headSize() int { return sealedHead }
+func (*secureRev1) headSize([]byte) int { return sealedHead }
 
 func (c *secureRev1) openHead(f *frame, head []byte) error {
 	if err := c.open(head); err != nil {
@@ -135,7 +135,7 @@ func (c *secureRev1) openHead(f *frame, head []byte) error {
 
 func (c *secureRev1) openBody(f *frame, raw []byte) error {
 	f.cut(raw)
-	f.aborted = false
+	f.checked, f.aborted = false, false
 	if rest := f.length[0] - inlineSize; rest > 0 {
 		if err := c.open(raw[sealedHead:][:padded(rest)+gcmTagSize]); err != nil {
 			return err
@@ -177,7 +177,7 @@ type secureRev0 struct {
 	scratch [preambleSize]byte
 }
 
-func (*secureRev0) headSize() int { return preambleSize }
+func (*secureRev0) headSize([]byte) int { return preambleSize }
 
 // openHead needs the lengths before the tag can be checked. GCM encrypts in
 // counter mode, so it decrypts a copy of the first two blocks by hand.
@@ -202,6 +202,7 @@ func (c *secureRev0) openBody(f *frame, raw []byte) error {
 		return err
 	}
 	f.cut(raw)
+	f.checked = false
 	return f.readLateStatus(raw[f.size-gcmTagSize-epilogueSize], false)
 }
 

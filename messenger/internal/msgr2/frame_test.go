@@ -16,6 +16,7 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -27,7 +28,7 @@ func (f format) String() string { return fmt.Sprintf("rev1=%t,secure=%t", f.rev1
 
 func (f format) codec() codec {
 	if !f.secure {
-		return crcCodec{f.rev1}
+		return crcCodec{rev1: f.rev1}
 	}
 	c, _, _ := newSecureCodecs(bytes.Repeat([]byte{7}, 64), f.rev1)
 	return c
@@ -62,7 +63,7 @@ func readFrame(s *socket) error {
 
 // socketReading returns one whose peer has sent raw, and closed.
 func socketReading(f format, raw []byte) *socket {
-	s := newSocket(context.Background(), true)
+	s := newSocket(context.Background(), entity.KindV2, true)
 	s.rx, s.input = f.codec(), raw
 	s.Start(idlePort{})
 	s.Fail(io.EOF)
@@ -77,11 +78,11 @@ func (idlePort) Flush()               {}
 func (idlePort) Close()               {}
 
 func TestKnownFrameBytes(t *testing.T) {
-	hello := hex.EncodeToString(encodeFrame(crcCodec{true}, tagHello, make([]byte, 36))[:preambleSize])
+	hello := hex.EncodeToString(encodeFrame(crcCodec{rev1: true}, tagHello, make([]byte, 36))[:preambleSize])
 	if want := "0101240000000800" + strings.Repeat("00", 20) + "3fbd6b06"; hello != want {
 		t.Errorf("preamble %s", hello)
 	}
-	if raw := encodeFrame(crcCodec{true}, tagHello, []byte("123456789")); le.Uint32(raw[len(raw)-4:]) != 0x1cf96d7c {
+	if raw := encodeFrame(crcCodec{rev1: true}, tagHello, []byte("123456789")); le.Uint32(raw[len(raw)-4:]) != 0x1cf96d7c {
 		t.Errorf("segment CRC %x", raw[len(raw)-4:])
 	}
 }

@@ -99,7 +99,7 @@ func identBytes(withTarget bool) []byte {
 	})
 }
 
-func control(t tag, payload []byte) []byte { return encodeFrame(crcCodec{true}, t, payload) }
+func control(t tag, payload []byte) []byte { return encodeFrame(crcCodec{rev1: true}, t, payload) }
 
 // scriptedNode returns one whose every connection reads the next of inputs, or else nothing.
 func scriptedNode(t testing.TB, cfg Config, inputs ...io.Reader) *node {
@@ -117,7 +117,7 @@ func scriptedNode(t testing.TB, cfg Config, inputs ...io.Reader) *node {
 
 // acceptScript takes a connection as if the peer had dialled it.
 func (n *node) acceptScript() (*socket, error) {
-	sock := newSocket(n.wire.ctx, false)
+	sock := newSocket(n.wire.ctx, entity.KindV2, false)
 	defer n.wire.driver.Dial(transportAddr(scripted), nil, sock)()
 	err := sock.begin(nil)
 	if err == nil {
@@ -133,7 +133,7 @@ func TestAbortedAndRepeatedMessagesAreSkipped(t *testing.T) {
 	message := func(seq uint64, aborted bool) []byte {
 		var header [headerSize]byte
 		putHeader(&header, &wire.Header{Tid: seq}, seq, 0)
-		raw := encodeFrame(crcCodec{true}, tagMessage, header[:], []byte("front"))
+		raw := encodeFrame(crcCodec{rev1: true}, tagMessage, header[:], []byte("front"))
 		if aborted {
 			copy(raw[len(raw)-18:], "\x00\x00\x00\x00\x00\x01") // Ceph zeroes what it withdraws.
 		}
@@ -187,7 +187,7 @@ func TestSlowHandshakeIsCutOff(t *testing.T) {
 	}
 }
 
-func TestMsgr1IsDeclined(t *testing.T) {
+func TestMsgr1OnAV2AddressIsNamed(t *testing.T) {
 	input, peer := io.Pipe()
 	defer peer.Close()
 	_, err := scriptedNode(t, Config{}, io.MultiReader(strings.NewReader("ceph v027"), input)).acceptScript()

@@ -38,6 +38,7 @@ type link struct {
 
 	keepaliveDue, pingDue bool
 	ping                  uint64 // the stamp that answers the outbox's pings
+	pongDue               bool   // the pings of a deaf peer end with the next write
 	echoDue               bool
 	echo                  uint64
 
@@ -54,7 +55,7 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	l := &link{socket: sock, session: s}
 	l.in.link, l.written, l.ackWait, l.watchdog = l, l.acknowledgeWritten, host.NewTimer(l.sendAck), host.NewTimer(l.tick)
 	sock.log = sock.log.With(trace.ID("session", s.id()))
-	sock.log.Debug("msgr2 link up", zap.Stringer("peer", s.peer.Name), zap.Bool("dialled", sock.dialled), zap.Bool("secure", sock.secure),
+	sock.log.Debug(sock.event("link up"), zap.Stringer("peer", s.peer.Name), zap.Bool("dialled", sock.dialled), zap.Bool("secure", sock.secure),
 		zap.Bool("lossy", s.peer.Lossy), zap.Stringer("features", s.peer.Features), zap.Uint64("connect_seq", s.connectSeq))
 	x.Lock()
 	s.latest = sock.info()
@@ -65,7 +66,7 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	x.Lock()
 	mark := s.mark()
 	if s.cause == nil {
-		s.link, l.sent, l.ackSent = l, s.retained.First()-1, s.received
+		s.link, s.seeking, l.sent, l.ackSent = l, false, s.retained.First()-1, s.received
 		x.In.SetDialled(sock.dialled)
 		x.Out.RepeatPings()
 		l.watchdog.Reset(l.interval())
@@ -81,7 +82,7 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	progressed = s.mark() != mark
 	x.Progress()
 	x.UnlockAndFlush()
-	sock.log.Debug("msgr2 link down", zap.Error(context.Cause(sock.life)))
+	sock.log.Debug(sock.event("link down"), zap.Error(context.Cause(sock.life)))
 	return progressed, context.Cause(sock.life)
 }
 
@@ -156,5 +157,5 @@ func (l *link) sendAck() {
 }
 
 func (l *link) traceMessage(event string, h *wire.Header, seq uint64, size int, ack uint64) {
-	l.log.Trace(event, zap.Uint64("seq", seq), zap.Uint64("tid", h.Tid), zap.Uint16("type", h.Type), zap.Int("size", size), zap.Uint64("ack", ack))
+	l.log.Trace(l.event(event), zap.Uint64("seq", seq), zap.Uint64("tid", h.Tid), zap.Uint16("type", h.Type), zap.Int("size", size), zap.Uint64("ack", ack))
 }

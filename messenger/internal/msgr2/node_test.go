@@ -49,6 +49,7 @@ type node struct {
 	endpoint *xio.Endpoint
 	throttle admission.Throttle
 	policy   wire.Policy
+	name     entity.Name
 	dials    entity.Type
 	deliver  func(*conn, *engine.Incoming)
 
@@ -70,7 +71,7 @@ func newNode(t testing.TB, policy wire.Policy, cfg Config) *node {
 func newNodeOn(t testing.TB, policy wire.Policy, cfg Config, limits xio.Config) *node {
 	policy.Features |= entity.FeatureMsgAddr2
 	limits.Pool, limits.MinBackoff, limits.MaxBackoff = must(mempool.New(mempool.Config{NoHugePages: true})), time.Millisecond, 50*time.Millisecond
-	n := &node{t: t, dials: entity.TypeOSD, policy: policy, endpoint: must(xio.New(limits))}
+	n := &node{t: t, name: entity.OSD(0), dials: entity.TypeOSD, policy: policy, endpoint: must(xio.New(limits))}
 	cfg.Endpoint = n.endpoint
 	cfg.AllowUnauthenticated = cfg.AllowUnauthenticated || cfg.Auth == nil
 	if cfg.HandshakeTimeout == 0 {
@@ -158,7 +159,7 @@ func (n *node) enter(create func(wire.Conn) wire.Session) {
 	n.conn, n.all = c, append(n.all, c)
 }
 
-func (n *node) Name() entity.Name              { return entity.OSD(0) }
+func (n *node) Name() entity.Name              { return n.name }
 func (n *node) Policy(entity.Type) wire.Policy { return n.policy }
 
 func (n *node) Addrs() (v entity.AddrVec) {

@@ -39,7 +39,7 @@ func (l *link) output(b *core.Batch) (more bool) {
 	if err != nil {
 		l.Fail(err)
 	}
-	if l.ackDue, l.queued = false, more; s.peer.Lossy && l.sent != first {
+	if l.ackDue, l.queued = false, more; s.peer.Lossy && l.sent != first || l.pongDue {
 		b.Written = l.written
 	}
 	if l.sent != first && (s.x.In.Stalled() || l.in.paused) {
@@ -50,7 +50,11 @@ func (l *link) output(b *core.Batch) (more bool) {
 }
 
 func (l *link) appendSignals(b *core.Batch) (err error) {
-	if l.keepaliveDue || l.pingDue {
+	if probe := l.keepaliveDue || l.pingDue; probe && l.deaf {
+		// An ack gets no answer, but makes TCP find out whether the peer's host is still there.
+		l.pongDue = l.pongDue || l.pingDue
+		err = l.appendControl(b, tagAck, l.session.received)
+	} else if probe {
 		now := time.Now()
 		stamp := uint64(uint32(now.Unix())) | uint64(now.Nanosecond())<<32
 		if l.ping != 0 && !l.pingDue {
@@ -102,7 +106,7 @@ func (l *link) appendMessage(b *core.Batch, m *engine.Outgoing) error {
 	sc.header = [headerSize]byte{}
 	putHeader(&sc.header, &h, l.sent, s.received)
 	if l.ackSent = s.received; l.log.On() {
-		l.traceMessage("msgr2 message sent", &h, l.sent, m.Size, s.received)
+		l.traceMessage("message sent", &h, l.sent, m.Size, s.received)
 	}
 	front, middle, data := wire.Unpack(m.Header, m.Data)
 	sc.parts = append(append(sc.parts[:0], mempool.Segment{Bytes: sc.header[:]}, front, middle), data...)
@@ -138,12 +142,19 @@ func (sc *scratch) letGo() {
 	sc.plain = sc.plain[:0]
 }
 
-// acknowledgeWritten is for a lossy link, on which a message is done with once it is written.
+// acknowledgeWritten is for a lossy link, on which a message is done with once it is written, and for a deaf peer's pings.
 func (l *link) acknowledgeWritten() {
 	s := l.session
 	defer s.x.UnlockAndFlush()
-	if l.lock() {
-		s.acknowledge(l.sent)
-		s.x.Progress()
+	if !l.lock() {
+		return
 	}
+	if s.peer.Lossy {
+		s.acknowledge(l.sent)
+	}
+	if l.pongDue {
+		l.pongDue = false
+		s.x.Out.Pong()
+	}
+	s.x.Progress()
 }

@@ -3,6 +3,7 @@ package msgr2
 import (
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/goxio/goxio/internal/core"
@@ -25,6 +26,7 @@ const (
 type parser struct {
 	link    *link
 	partial []byte // the start of a frame
+	plain   []byte // a small compressed frame, expanded
 	opened  bool   // the link's frame has its head
 	failed  bool
 	bulk    bool // the last frame was large, so the next probably is
@@ -51,7 +53,7 @@ func (p *parser) pickUp() {
 	if p.large == nil || p.buffer != nil {
 		return
 	}
-	if p.buffer = p.memory.Swap(nil); p.buffer != nil {
+	if p.buffer = p.memory.Swap(nil); p.buffer != nil && !p.link.frame.compressed {
 		raw := p.buffer.Bytes()[p.lead:]
 		p.unread, p.partial = raw[copy(raw, p.partial):], p.partial[:0]
 	}
@@ -98,7 +100,7 @@ func (p *parser) consume(data []byte, turn *core.Turn, inPlace bool) (rest []byt
 			err = p.finishLarge(turn)
 			continue
 		}
-		need, raw := p.need(), data
+		need, raw := p.need(data), data
 		if len(p.partial) > 0 || len(data) < need {
 			n := min(max(need-len(p.partial), 0), len(data))
 			if p.partial, data = append(p.partial, data[:n]...), data[n:]; len(p.partial) < need {
@@ -112,20 +114,24 @@ func (p *parser) consume(data []byte, turn *core.Turn, inPlace bool) (rest []byt
 		} else if used {
 			p.partial = p.partial[:0]
 		}
-		if used && p.large != nil {
+		if used && p.large != nil && !l.frame.compressed {
 			p.partial = append(p.partial, raw[:need]...)
+		} else if used && cap(p.partial) > 4*maxInPlace { // only a compressed frame makes it so large
+			p.partial = nil
 		}
 	}
 	return data, err
 }
 
 // need returns how much of the frame the next step looks at.
-func (p *parser) need() int {
+func (p *parser) need(data []byte) int {
 	switch l := p.link; {
+	case !p.opened && len(p.partial) > 0:
+		return l.rx.headSize(p.partial)
 	case !p.opened:
-		return l.rx.headSize()
-	case l.frame.size > maxInPlace:
-		return max(l.rx.headSize(), preambleSize+headerSize)
+		return l.rx.headSize(data)
+	case l.frame.size > maxInPlace && !l.frame.compressed:
+		return max(l.rx.headSize(nil), preambleSize+headerSize)
 	default:
 		return l.frame.size
 	}
@@ -136,30 +142,84 @@ func (p *parser) step(raw []byte, turn *core.Turn, inPlace bool) (used bool, err
 	l, f := p.link, &p.link.frame
 	switch {
 	case !p.opened:
-		if p.opened, err = true, l.rx.openHead(f, raw); err == nil {
+		if p.opened, err = true, l.openHead(raw); err == nil {
 			err = p.check(f)
 		}
 		return false, err
 	case f.tag == tagMessage && l.session.x.In.Congested(l.session.wire.window):
 		turn.Paused = true
 		return false, nil
+	case f.compressed:
+		return true, p.receiveCompressed(raw, turn)
 	case f.size > maxInPlace:
-		p.startLarge(raw)
+		p.startLarge(p.peekTid(raw))
 		turn.Yield = true // it must have its memory before more is read
 		return true, nil
 	}
-	p.opened, p.bulk = false, false
-	switch err = l.rx.openBody(f, raw); {
-	case err != nil || f.aborted:
-	case f.tag != tagMessage:
-		l.receiveControl(f.tag, le.Uint64(f.segment[0]))
-	default:
-		p.receiveSmall(turn, inPlace)
+	if err = l.rx.openBody(f, raw); err == nil {
+		p.finishSmall(turn, inPlace)
 	}
 	return true, err
 }
 
+func (p *parser) finishSmall(turn *core.Turn, inPlace bool) {
+	p.opened, p.bulk = false, false
+	switch f := &p.link.frame; {
+	case f.aborted:
+	case f.tag != tagMessage:
+		p.link.receiveControl(f.tag, le.Uint64(f.segment[0]))
+	default:
+		p.receiveSmall(turn, inPlace)
+	}
+}
+
+// receiveCompressed takes a whole frame, and unlocks while it measures that. Its plain size then
+// decides, as for any other, whether it is refused or must wait for memory.
+func (p *parser) receiveCompressed(raw []byte, turn *core.Turn) error {
+	l, f := p.link, &p.link.frame
+	l.session.x.UnlockAndFlush()
+	err := l.rx.openBody(f, raw)
+	if err == nil && !f.aborted {
+		err = f.measure(l.method, headerSize+int(l.session.wire.maxMessage))
+	}
+	if !l.lock() || err != nil {
+		return err
+	}
+	if f.aborted {
+		p.opened = false
+		return nil
+	}
+	if err := p.checkPlain(f); err != nil {
+		return err
+	}
+	if f.size > maxInPlace {
+		var header [headerSize]byte
+		if err := l.method.Expand(header[:], f.segment[segHeader]); err != nil {
+			return protocolError("a compressed header: %w", err)
+		}
+		p.startLarge(le.Uint64(header[8:]))
+		p.bulk = false
+		return nil
+	}
+	p.plain = slices.Grow(p.plain[:0], f.size)[:f.size]
+	if err = f.expand(l.method, p.plain); err == nil {
+		p.finishSmall(turn, false)
+	}
+	return err
+}
+
 func (p *parser) check(f *frame) error {
+	if !f.compressed {
+		return p.checkPlain(f)
+	}
+	// Ceph keeps a result that has grown, which snappy's does by at most a sixth.
+	if limit := p.link.session.wire.maxMessage; int64(f.size) > limit+limit/6+maxControlFrame {
+		return fmt.Errorf("%w: the peer sends %d compressed bytes, and the most is %d", wire.ErrTooLarge, f.size, limit)
+	}
+	return nil
+}
+
+func (p *parser) checkPlain(f *frame) error {
 	switch limit := p.link.session.wire.maxMessage; {
 	case f.tag != tagMessage:
 		if f.size > maxControlFrame || f.length[0] < 8 || f.tag != tagAck && f.tag != tagKeepalive && f.tag != tagKeepaliveAck {
@@ -192,7 +252,7 @@ func (l *link) noteAck(seq uint64) { l.session.acknowledge(min(seq, l.sent)) }
 func (p *parser) newIncoming(cost int) *engine.Incoming {
 	s := p.link.session
 	in := s.x.In.New(s)
-	in.Type, in.Size, in.Cost, in.Checked = frames.TypeSend, p.link.frame.payload(), frames.Cost(cost, 0), !p.link.secure
+	in.Type, in.Size, in.Cost = frames.TypeSend, p.link.frame.payload(), frames.Cost(cost, 0)
 	in.Header = nil
 	s.held.Push(&in.Held, in)
 	return in
@@ -210,15 +270,22 @@ func (p *parser) receiveSmall(turn *core.Turn, inPlace bool) {
 	p.link.session.x.In.Arrive(in)
 }
 
-// startLarge looks ahead at the header, to let an answer pass the throttle that its caller may be filling.
-func (p *parser) startLarge(start []byte) {
+// peekTid looks ahead at the header, to let an answer pass the throttle that its caller may be filling.
+func (p *parser) peekTid(start []byte) uint64 {
+	switch l := p.link; {
+	case l.v1:
+		return le.Uint64(start[1+8:])
+	case l.secure && !l.rev1: // it is still encrypted
+		return 0
+	}
+	return le.Uint64(start[preambleSize+8:])
+}
+
+func (p *parser) startLarge(tid uint64) {
 	l, f := p.link, &p.link.frame
 	in := p.newIncoming(0)
 	in.MoveOut()
-	if in.Seq = l.session.received + 1; !l.secure || l.rev1 { // otherwise it is still encrypted
-		h, _, _ := parseHeader((*[headerSize]byte)(start[preambleSize:]))
-		in.Tid = h.Tid
-	}
+	in.Seq, in.Tid = l.session.received+1, tid
 	if p.lead = 0; f.length[segData] > 0 {
 		p.lead = -f.offset[segData] & (pageSize - 1)
 	}
@@ -232,7 +299,12 @@ func (p *parser) finishLarge(turn *core.Turn) error {
 	defer buffer.Release()
 	p.large, p.buffer, p.unread, p.opened = nil, nil, nil, false
 	l.session.x.UnlockAndFlush()
-	err := l.rx.openBody(&l.frame, buffer.Bytes()[p.lead:])
+	var err error
+	if raw := buffer.Bytes()[p.lead:]; l.frame.compressed {
+		err = l.frame.expand(l.method, raw)
+	} else {
+		err = l.rx.openBody(&l.frame, raw)
+	}
 	if !l.lock() || err != nil {
 		return err
 	}
@@ -249,7 +321,7 @@ func (p *parser) fill(in *engine.Incoming, buffer *mempool.Buffer, turn *core.Tu
 	l, s, f := p.link, p.link.session, &p.link.frame
 	h, seq, ack := parseHeader((*[headerSize]byte)(f.segment[segHeader]))
 	if l.log.On() {
-		l.traceMessage("msgr2 message received", &h, seq, in.Size, ack)
+		l.traceMessage("message received", &h, seq, in.Size, ack)
 	}
 	if l.noteAck(ack); seq <= s.received {
 		return false
@@ -264,6 +336,7 @@ func (p *parser) fill(in *engine.Incoming, buffer *mempool.Buffer, turn *core.Tu
 	var header [wire.HeaderSize]byte
 	h.Put(&header, wire.KindMessage, has)
 	in.SetHeader(header[:])
+	in.Checked = f.checked
 	in.Seq, in.Tid, in.Priority, in.Ready, s.received = seq, h.Tid, h.Priority, true, seq
 	l.noteReceived(buffer == nil && h.Tid != 0 && s.x.Out.Awaits(h.Tid))
 	turn.Messages++

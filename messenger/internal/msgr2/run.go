@@ -95,7 +95,7 @@ func (s *session) fault(err error, wasUp bool) (report bool) {
 	case errors.Is(err, wire.ErrResumeExpired):
 		s.cause = err
 		return false
-	case s.peer.Lossy, errors.Is(err, wire.ErrTooLarge), !s.opened && hopeless(err):
+	case s.peer.Lossy, errors.Is(err, wire.ErrTooLarge), errors.Is(err, errClosedForGood), !s.opened && hopeless(err):
 		s.cause = err
 	}
 	return !errors.Is(err, errToldToWait) || s.cause != nil
@@ -111,7 +111,7 @@ func (s *session) connect(ctx context.Context, down *outage) (*socket, error) {
 		idle := s.opened && s.policy.Standby && s.retained.Len() == 0 && !wanted
 		pause := time.Until(down.retryAt)
 		dial := o == nil && reachable && !idle && pause <= 0
-		s.dialling = dial
+		s.dialling, s.seeking = dial, o == nil && reachable && !idle
 		s.x.Unlock()
 
 		if idle && reachable { // Standby can last for ever: a later message brings the session back.
@@ -124,7 +124,7 @@ func (s *session) connect(ctx context.Context, down *outage) (*socket, error) {
 		case o != nil:
 			return s.takeOffer(ctx, o)
 		case !reachable && !s.opened:
-			return nil, fmt.Errorf("%w: %v has no v2 address with a port", errWrongPeer, s.peer.Addrs)
+			return nil, fmt.Errorf("%w: %v has no Ceph address with a port", errWrongPeer, s.peer.Addrs)
 		case down.since.IsZero():
 		case left <= 0:
 			return nil, joinErrors(wire.ErrResumeExpired, down.cause)
@@ -157,7 +157,7 @@ func (s *session) takeOffer(ctx context.Context, o *offer) (*socket, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err // The offer itself interrupted this turn. The next takes it.
 	}
-	if err := s.answer(o); err != nil {
+	if err := s.answer(ctx, o); err != nil {
 		o.socket.Fail(err)
 		return nil, err
 	}
@@ -168,8 +168,13 @@ func (s *session) takeOffer(ctx context.Context, o *offer) (*socket, error) {
 func (s *session) begin(peer wire.Peer, own entity.AddrVec) {
 	s.peer, s.own, s.opened, s.dialling = peer, own, true, false
 	s.received = 0
+	s.renumber(0)
+}
+
+// renumber makes the retained messages follow last.
+func (s *session) renumber(last uint64) {
 	old := s.retained
-	s.retained.Reset(0)
+	s.retained.Reset(last)
 	for old.Len() > 0 {
 		s.retained.Push(old.Pop())
 	}

@@ -32,12 +32,16 @@ type session struct {
 	log    *trace.Log
 	wake   signal // For the session's goroutine, while it has no link.
 	done   chan struct{}
+	kind   entity.Kind // The protocol, which never changes.
 
 	peer wire.Peer
 	own  entity.AddrVec // What the peer knows this session by.
 	numbers
 	opened     bool // It has been open at some time.
 	dialling   bool
+	seeking    bool // It is dialling, or will after a pause.
+	deaf       bool // As the socket that opened it. A RECONNECT has no features.
+	lastV1Seq  uint32
 	offer      *offer
 	link       *link
 	lostAt     time.Time               // The last link.
@@ -71,6 +75,12 @@ func (w *Wire) startSession(peer wire.Peer, policy wire.Policy, c wire.Conn, o *
 		wake: make(signal, 1), done: make(chan struct{}),
 		interrupt: func(error) {},
 	}
+	if s.kind = entity.KindV2; o != nil && o.v1 != nil || o == nil && len(peer.Addrs.Only(entity.KindV1)) == len(peer.Addrs) {
+		s.kind = entity.KindV1
+	}
+	if o != nil {
+		s.peerGlobalSeq = o.globalSeq() // At once, so that no older dial replaces it.
+	}
 	s.x.Lock()
 	s.attach()
 	s.x.Unlock()
@@ -83,6 +93,9 @@ func (s *session) Status() wire.Status {
 	s.x.Lock()
 	defer s.x.Unlock()
 	status := wire.Status{Session: s.id(), Transport: "v2", Reconnects: s.reconnects}
+	if s.kind == entity.KindV1 {
+		status.Transport = "v1"
+	}
 	status.Sent, status.Acknowledged, status.Received = s.retained.Last(), s.retained.First()-1, s.received
 	if s.latest.Local.Scheme != "" {
 		status.Local, status.Remote = s.latest.Local.HostPort(), s.latest.Remote.HostPort()

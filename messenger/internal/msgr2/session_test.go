@@ -25,8 +25,24 @@ import (
 
 const loopback = "v2:127.0.0.1:0"
 
+// A protocol is a format, with an address to bind.
+type protocol struct {
+	format
+	addr string
+}
+
+var protocols = []protocol{{formats[0], loopback}, {formats[1], loopback}, {formats[2], loopback}, {formats[3], loopback}, {addr: loopbackV1}}
+
+func (p protocol) String() string { return p.addr[:3] + p.format.String() }
+
+func onBoth(t *testing.T, test func(t *testing.T, loopback string)) {
+	for _, addr := range []string{loopback, loopbackV1} {
+		t.Run(addr[:2], func(t *testing.T) { test(t, addr) })
+	}
+}
+
 func TestEveryFormatCarriesEverySize(t *testing.T) {
-	for _, f := range formats {
+	for _, f := range protocols {
 		t.Run(f.String(), func(t *testing.T) {
 			policy, keys := peers, newKeys()
 			policy.Secure = f.secure
@@ -36,7 +52,7 @@ func TestEveryFormatCarriesEverySize(t *testing.T) {
 				in.Ref().Retain()
 				arrivals <- in
 			}
-			s := client.dial(server.bind(loopback).Addrs())
+			s := client.dial(server.bind(f.addr).Addrs())
 			sizes := []int{0, 1, 4096, maxInPlace - 200, maxInPlace, 3<<20 + 1, 64}
 			header := wire.Header{Tid: 1, Type: 2, Priority: 3, Version: 4, CompatVersion: 5, DataOffset: 6}
 			content := func(n int) []byte { return bytes.Repeat([]byte{1, 2, byte(n)}, n)[:n] }
@@ -121,7 +137,7 @@ func (b brittle) Write(p []byte) (int, error) {
 
 func TestCutsAndCrossedDialsLoseNothing(t *testing.T) {
 	const count = 1500
-	for seed, f := range formats {
+	for seed, f := range protocols {
 		t.Run(f.String(), func(t *testing.T) {
 			var mu sync.Mutex
 			random, cuts := rand.New(rand.NewPCG(uint64(seed), 1)), 0
@@ -135,7 +151,7 @@ func TestCutsAndCrossedDialsLoseNothing(t *testing.T) {
 			})}
 			policy := peers
 			policy.Secure = f.secure
-			a, b := newNodeOn(t, policy, cfg, limits).bind(loopback), newNodeOn(t, policy, cfg, limits).bind(loopback)
+			a, b := newNodeOn(t, policy, cfg, limits).bind(f.addr), newNodeOn(t, policy, cfg, limits).bind(f.addr)
 			var senders sync.WaitGroup
 			for from, to := range map[*node]*node{a: b, b: a} {
 				senders.Go(func() {
@@ -189,6 +205,10 @@ func stall(t *testing.T, n *node, from *conn) (resume func()) {
 }
 
 func TestRestartedPeerIsReportedWithWhatWasLost(t *testing.T) {
+	onBoth(t, restartedPeerIsReportedWithWhatWasLost)
+}
+
+func restartedPeerIsReportedWithWhatWasLost(t *testing.T, loopback string) {
 	client, server := newNode(t, peers, Config{}), newNode(t, peers, Config{}).bind(loopback)
 	s, fate := client.dial(server.Addrs()), make(chan error, 1)
 	resume := stall(t, server, s)
@@ -219,6 +239,10 @@ func TestRestartedPeerIsReportedWithWhatWasLost(t *testing.T) {
 }
 
 func TestRestartedCallerResetsTheSession(t *testing.T) {
+	onBoth(t, restartedCallerResetsTheSession)
+}
+
+func restartedCallerResetsTheSession(t *testing.T, loopback string) {
 	server, first := newNode(t, peers, Config{}).bind(loopback), newNode(t, peers, Config{}).bind(loopback)
 	deliver := func(from *node, tid uint64) {
 		s := from.dial(server.Addrs())
@@ -237,6 +261,10 @@ func TestRestartedCallerResetsTheSession(t *testing.T) {
 
 // A successor that is dialling us has a session, and so without ResetCheck its RESET is not a full one.
 func TestRestartIsReportedThoughTheSuccessorIsDialling(t *testing.T) {
+	onBoth(t, restartIsReportedThoughTheSuccessorIsDialling)
+}
+
+func restartIsReportedThoughTheSuccessorIsDialling(t *testing.T, loopback string) {
 	standby := wire.Policy{Standby: true}
 	survivor, first := newNode(t, standby, Config{}).bind(loopback), newNode(t, standby, Config{}).bind(loopback)
 	s := survivor.dial(first.Addrs())
@@ -256,6 +284,10 @@ func TestRestartIsReportedThoughTheSuccessorIsDialling(t *testing.T) {
 }
 
 func TestFullThrottleStopsTheSenderButNotAnAnswer(t *testing.T) {
+	onBoth(t, fullThrottleStopsTheSenderButNotAnAnswer)
+}
+
+func fullThrottleStopsTheSenderButNotAnAnswer(t *testing.T, loopback string) {
 	client, server := newNode(t, lossy, Config{}), newNode(t, lossy, Config{}).bind(loopback)
 	s, answered := client.dial(server.Addrs()), make(chan error, 1)
 	resume := stall(t, server, s)
@@ -281,6 +313,10 @@ func TestFullThrottleStopsTheSenderButNotAnAnswer(t *testing.T) {
 }
 
 func TestOversizedMessages(t *testing.T) {
+	onBoth(t, oversizedMessages)
+}
+
+func oversizedMessages(t *testing.T, loopback string) {
 	client, server := newNodeOn(t, peers, Config{}, xio.Config{MaxMessageSize: 200}), newNodeOn(t, peers, Config{}, xio.Config{MaxMessageSize: 100}).bind(loopback)
 	s := client.dial(server.Addrs())
 	if err := send(t.Context(), s, message{front: make([]byte, 201)}); !errors.Is(err, wire.ErrTooLarge) {
@@ -298,12 +334,16 @@ func TestOversizedMessages(t *testing.T) {
 }
 
 func TestNoAllocationPerMessage(t *testing.T) {
+	onBoth(t, noAllocationPerMessage)
+}
+
+func noAllocationPerMessage(t *testing.T, loopback string) {
 	if race.Enabled {
 		t.Skip("the race detector makes sync.Pool drop objects")
 	}
 	for _, secure := range []bool{false, true} {
 		policy, keys := peers, newKeys()
-		policy.Secure = secure
+		policy.Secure = secure && loopback != loopbackV1
 		client, server := newNode(t, policy, Config{Auth: keys}), newNode(t, policy, Config{Auth: keys})
 		replies := make(chan struct{}, 1)
 		client.deliver = func(*conn, *engine.Incoming) { replies <- struct{}{} }

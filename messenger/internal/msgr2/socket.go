@@ -17,6 +17,7 @@ import (
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/messenger/internal/squeeze"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -24,8 +25,9 @@ const (
 	banner       = "ceph v2\n"
 	bannerMsgr1  = "ceph v02"
 	bannerLength = 16
-	// bannerRev1 is the only banner feature offered. Leaving compression out declines it.
-	bannerRev1 = 1
+	// The features of a banner.
+	bannerRev1        = 1
+	bannerCompression = 2
 
 	// How many bytes a whole handshake may bring, from a peer that dialled us and from one we dialled.
 	acceptAllowance = 8 << 10
@@ -41,6 +43,12 @@ type socket struct {
 	frame  frame
 	rev1   bool
 	secure bool
+	v1     bool // The protocol is msgr1.
+	deaf   bool // The peer drops a link that brings it a keepalive.
+
+	mayCompress bool           // Both banners offer it.
+	method      squeeze.Method // Zero without compression.
+	loginSent   uint64         // The messages of a msgr1 login.
 
 	dialled  bool
 	peerType entity.Type
@@ -54,12 +62,29 @@ type socket struct {
 }
 
 // newSocket returns one that fails when ctx ends.
-func newSocket(ctx context.Context, dialled bool) *socket {
-	s := &socket{dialled: dialled, allowance: acceptAllowance}
+func newSocket(ctx context.Context, kind entity.Kind, dialled bool) *socket {
+	v1 := kind == entity.KindV1 // It keeps no transcripts.
+	s := &socket{v1: v1, signed: v1, dialled: dialled, allowance: acceptAllowance}
 	if s.init(ctx); dialled {
 		s.allowance = dialAllowance
 	}
 	return s
+}
+
+// event names one for the log.
+func (s *socket) event(what string) string {
+	if s.v1 {
+		return "msgr1 " + what
+	}
+	return "msgr2 " + what
+}
+
+// featureUID is had by every program of Ceph's, and by no Linux kernel.
+const featureUID entity.Features = 1
+
+// noteFeatures recognises the kernel's client, which sends keepalives but cannot receive them.
+func (s *socket) noteFeatures(theirs entity.Features) {
+	s.deaf = !s.dialled && s.peerType == entity.TypeClient && !theirs.Has(featureUID)
 }
 
 // limit fails the socket after d, unless the timer is stopped.
@@ -78,10 +103,16 @@ func (s *socket) begin(log *trace.Log) error {
 }
 
 // greet exchanges banners and HELLOs. Peer is the other end's address as this end sees it.
-func (s *socket) greet(own entity.Type, peer entity.Addr, offerRev1 bool) error {
+func (s *socket) greet(w *Wire, peer entity.Addr) error {
+	// The peer's type is not yet known. Only an OSD's terms can have compression.
+	own := w.host.Name().Type
+	terms := w.credentials(wire.Policy{}, s.dialled).choose(own, entity.TypeOSD, s.dialled).terms
 	var offered uint64
-	if offerRev1 {
+	if !w.cfg.Revision0 {
 		offered = bannerRev1
+	}
+	if terms.Compression != "" {
+		offered |= bannerCompression
 	}
 	err := s.sendRaw(denc.Encode(func(e *denc.Encoder) {
 		e.Raw([]byte(banner))
@@ -99,8 +130,8 @@ func (s *socket) greet(own entity.Type, peer entity.Addr, offerRev1 bool) error 
 	if missing := required &^ offered; missing != 0 {
 		return fmt.Errorf("%w: the peer requires the msgr2 features %#x (2 is compression)", wire.ErrMissingFeatures, missing)
 	}
-	s.rev1 = supported&offered&bannerRev1 != 0
-	s.rx, s.tx = crcCodec{s.rev1}, crcCodec{s.rev1}
+	s.rev1, s.mayCompress = supported&offered&bannerRev1 != 0, supported&offered&bannerCompression != 0
+	s.rx, s.tx = crcCodec{rev1: s.rev1, trusting: terms.NoDataCRC}, crcCodec{rev1: s.rev1}
 
 	if err := s.send(tagHello, func(e *denc.Encoder) {
 		e.U8(uint8(own))
@@ -124,7 +155,7 @@ func (s *socket) readBanner() (supported, required uint64, err error) {
 	case err != nil:
 		return 0, 0, err
 	case string(start) == bannerMsgr1:
-		return 0, 0, protocolError("%w: it speaks msgr1, which is not supported (a monitor's msgr2 port is usually 3300)", errNotMsgr2)
+		return 0, 0, protocolError("%w: it speaks msgr1, so its address must start with v1", errNotMsgr2)
 	case string(start) != banner:
 		return 0, 0, protocolError("%w: it begins with %q", errNotMsgr2, start)
 	}
@@ -157,11 +188,46 @@ func (s *socket) takeRaw(n int) ([]byte, error) {
 
 // readHead starts s.frame.
 func (s *socket) readHead() error {
-	head, err := s.peek(s.rx.headSize())
+	head, err := s.peek(s.rx.headSize(nil))
+	if err == nil {
+		head, err = s.peek(s.rx.headSize(head))
+	}
 	if err != nil {
 		return err
 	}
-	return s.rx.openHead(&s.frame, head)
+	return s.openHead(head)
+}
+
+func (s *socket) openHead(head []byte) error {
+	err := s.rx.openHead(&s.frame, head)
+	if err == nil && s.frame.compressed && s.method == 0 {
+		return protocolError("%v is compressed, which was not agreed", s.frame.tag)
+	}
+	return err
+}
+
+// readFrame fills s.frame with the handshake's next.
+func (s *socket) readFrame() error {
+	f := &s.frame
+	for f.aborted = true; f.aborted; {
+		if err := s.readHead(); err != nil {
+			return err
+		}
+		raw, err := s.takeRaw(f.size)
+		if err != nil {
+			return err
+		}
+		if err := s.rx.openBody(f, raw); err != nil {
+			return err
+		}
+	}
+	if !f.compressed {
+		return nil
+	}
+	if err := f.measure(s.method, s.allowance); err != nil {
+		return err
+	}
+	return f.expand(s.method, make([]byte, f.size))
 }
 
 // A cases value says how to read each frame that may come next.
@@ -170,17 +236,8 @@ type cases map[tag]func(*denc.Decoder)
 // receive reads one handshake frame. Decoded byte slices are valid until the next read.
 func (s *socket) receive(expected cases) (tag, error) {
 	f := &s.frame
-	for f.aborted = true; f.aborted; {
-		if err := s.readHead(); err != nil {
-			return 0, err
-		}
-		raw, err := s.takeRaw(f.size)
-		if err != nil {
-			return 0, err
-		}
-		if err := s.rx.openBody(f, raw); err != nil {
-			return 0, err
-		}
+	if err := s.readFrame(); err != nil {
+		return 0, err
 	}
 	s.log.Trace("msgr2 frame received", zap.Stringer("tag", f.tag))
 	decode, ok := expected[f.tag]
@@ -201,8 +258,12 @@ func (s *socket) expect(t tag, decode func(*denc.Decoder)) error {
 
 func (s *socket) send(t tag, fields func(*denc.Encoder)) error {
 	s.log.Trace("msgr2 frame sent", zap.Stringer("tag", t))
+	return s.sendFrame(t, parts{{Bytes: denc.Encode(fields)}})
+}
+
+func (s *socket) sendFrame(t tag, p parts) error {
 	var b core.Batch
-	if err := s.tx.appendFrame(&b, t, parts{{Bytes: denc.Encode(fields)}}); err != nil {
+	if err := s.tx.appendFrame(&b, t, p); err != nil {
 		return err
 	}
 	return s.sendRaw(b.Frames)

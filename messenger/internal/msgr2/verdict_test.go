@@ -31,20 +31,23 @@ func TestJudgeReconnect(t *testing.T) {
 }
 
 func TestJudgeIdent(t *testing.T) {
-	opening := numbers{clientCookie: 1}
+	opening, clocked := numbers{clientCookie: 1}, held
+	clocked.peerGlobalSeq += clockedSeq
 	for name, c := range map[string]struct {
 		now     standing
 		request ident
 		want    verdict
 	}{
-		"being replaced":       {standing{numbers: held, replacing: true}, ident{cookie: 1, globalSeq: 11}, verdict{answer: tagWait}},
-		"old dial":             {standing{numbers: held}, ident{cookie: 3, globalSeq: 9}, verdict{}},
-		"restarted":            {standing{numbers: held, dialling: true}, ident{cookie: 3, globalSeq: 11}, verdict{take: true, restarted: true}},
-		"answer was lost":      {standing{numbers: held, dialling: true}, ident{cookie: 1, globalSeq: 11}, verdict{take: true}},
-		"between our dials":    {standing{numbers: opening}, ident{cookie: 3}, verdict{take: true}},
-		"crossed, from below":  {standing{numbers: opening, dialling: true, callerLower: true}, ident{cookie: 3}, verdict{take: true}},
-		"crossed, at a server": {standing{numbers: opening, dialling: true, server: true}, ident{cookie: 3}, verdict{take: true}},
-		"crossed, from above":  {standing{numbers: opening, dialling: true}, ident{cookie: 3}, verdict{answer: tagWait}},
+		"being replaced":         {standing{numbers: held, replacing: true}, ident{cookie: 1, globalSeq: 11}, verdict{answer: tagWait}},
+		"old dial":               {standing{numbers: held}, ident{cookie: 3, globalSeq: 9}, verdict{}},
+		"restarted":              {standing{numbers: held, dialling: true}, ident{cookie: 3, globalSeq: 11}, verdict{take: true, restarted: true}},
+		"Ceph restarted":         {standing{numbers: held, seeking: true}, ident{cookie: 3, globalSeq: 1}, verdict{take: true, restarted: true}},
+		"old dial, by the clock": {standing{numbers: clocked, seeking: true}, ident{cookie: 3, globalSeq: clockedSeq}, verdict{}},
+		"answer was lost":        {standing{numbers: held, dialling: true}, ident{cookie: 1, globalSeq: 11}, verdict{take: true}},
+		"between our dials":      {standing{numbers: opening}, ident{cookie: 3}, verdict{take: true}},
+		"crossed, from below":    {standing{numbers: opening, dialling: true, callerLower: true}, ident{cookie: 3}, verdict{take: true}},
+		"crossed, at a server":   {standing{numbers: opening, dialling: true, server: true}, ident{cookie: 3}, verdict{take: true}},
+		"crossed, from above":    {standing{numbers: opening, dialling: true}, ident{cookie: 3}, verdict{answer: tagWait}},
 	} {
 		if got := c.now.judgeIdent(&c.request); got != c.want {
 			t.Errorf("%s: got %+v", name, got)

@@ -1,11 +1,14 @@
-// Package msgr2 is the messenger's wire for Ceph's own protocol, in revisions 0
-// and 1, in crc and secure modes, as the dialling and as the accepting end.
+// Package msgr2 is the messenger's wire for Ceph's own protocols, as the dialling and as the
+// accepting end: msgr2 in revisions 0 and 1, in crc and secure modes, and its forerunner msgr1.
 //
 // From the bottom up: a stream is a handle on the endpoint's driver (stream.go); a codec frames
 // bytes (frame*.go); a socket runs the banner and authentication (socket.go, auth.go); dial.go
 // and accept.go open or resume a session on it, by the rules of verdict.go; and a link then
 // carries that session's messages (link.go, receive.go, output.go) until it fails and the
 // session finds another (run.go). The session is its exchange's carrier (carrier.go).
+//
+// msgr1 is one more codec and another handshake (v1_*.go) under the same sessions and links.
+// Compression (compress.go) sits between a link and its codec.
 package msgr2
 
 import (
@@ -58,7 +61,7 @@ func (c *Config) setDefaults() {
 	c.ResumeWindow = cmp.Or(c.ResumeWindow, 15*time.Minute)
 }
 
-// A Wire serves a messenger's v2 addresses.
+// A Wire serves a messenger's v2 and v1 addresses.
 type Wire struct {
 	cfg   Config
 	host  wire.Host
@@ -73,7 +76,9 @@ type Wire struct {
 	ctx        context.Context // Ends with the wire or the endpoint, and with it every listener and socket.
 	cancel     context.CancelFunc
 	globalSeq  atomic.Uint64
+	v1Seq      atomic.Uint32
 	rejections atomic.Uint64
+	replacing  sync.Mutex // Makes one step of judging a lossy peer's dial and admitting it.
 
 	mu        sync.Mutex // A leaf lock.
 	bound     entity.AddrVec
@@ -116,9 +121,9 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 	for _, a := range addrs {
 		l, err := w.driver.Listen(ctx, transportAddr(a))
 		if err == nil {
-			listeners, bound = append(listeners, l), append(bound, addrOf(l.Addr(), a.Nonce()))
+			listeners, bound = append(listeners, l), append(bound, addrOf(a.Kind(), l.Addr(), a.Nonce()))
 			if bound[len(bound)-1].Host() == "" {
-				err = fmt.Errorf("msgr2 needs an IP address, and the network calls this %v", l.Addr())
+				err = fmt.Errorf("a Ceph address needs an IP address, and the network calls this %v", l.Addr())
 			}
 		}
 		if err != nil {
@@ -133,8 +138,8 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 		return nil, wire.ErrClosed
 	}
 	w.bound, w.listeners = append(w.bound, bound...), append(w.listeners, listeners...)
-	for _, l := range listeners {
-		w.driver.Serve(l, w.cfg.Log, w.newcomer)
+	for i, l := range listeners {
+		w.driver.Serve(l, w.cfg.Log, func() core.Link { return w.newcomer(bound[i]) })
 	}
 	return bound, nil
 }
@@ -162,9 +167,9 @@ func transportAddr(a entity.Addr) transport.Address {
 }
 
 // addrOf gives a blank address for a network whose addresses are not IP and port.
-func addrOf(a transport.Address, nonce uint32) entity.Addr {
+func addrOf(kind entity.Kind, a transport.Address, nonce uint32) entity.Addr {
 	at, _ := netip.ParseAddrPort(a.HostPort())
-	return entity.CephAddr(entity.KindV2, at, nonce)
+	return entity.CephAddr(kind, at, nonce)
 }
 
 // isWildcard is also true of a host name, which a peer knows only by some IP address.
@@ -176,7 +181,15 @@ func isWildcard(a entity.Addr) bool {
 // ownAddrs returns the addresses that identify this messenger to Ceph: never an
 // xio address, and never a wildcard, for which the first observed address stands in.
 func (w *Wire) ownAddrs(observed netip.Addr) entity.AddrVec {
-	own := w.host.Addrs().Only(entity.KindV2)
+	return w.complete(slices.Concat(w.host.Addrs().Only(entity.KindV2), w.host.Addrs().Only(entity.KindV1)), observed)
+}
+
+// ownV1Addr is ownAddrs for msgr1, which tells one address.
+func (w *Wire) ownV1Addr(observed netip.Addr) entity.Addr {
+	return w.complete(w.host.Addrs().Only(entity.KindV1), observed)[0]
+}
+
+func (w *Wire) complete(own entity.AddrVec, observed netip.Addr) entity.AddrVec {
 	if len(own) == 0 {
 		own = entity.AddrVec{entity.CephAddr(entity.KindAny, netip.AddrPort{}, w.nonce)}
 	}
@@ -187,7 +200,7 @@ func (w *Wire) ownAddrs(observed netip.Addr) entity.AddrVec {
 	}
 	for i, a := range own {
 		if isWildcard(a) {
-			own[i] = entity.CephAddr(a.Kind(), netip.AddrPortFrom(w.learned, a.AddrPort().Port()), a.Nonce())
+			own[i] = withIP(a, w.learned)
 		}
 	}
 	return own
@@ -198,7 +211,7 @@ func (w *Wire) answersTo(target entity.Addr) bool {
 	advertised := w.host.Addrs().Only(entity.KindV2)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.ContainsFunc(append(advertised, w.bound...), func(a entity.Addr) bool {
+	return slices.ContainsFunc(append(advertised, w.bound.Only(entity.KindV2)...), func(a entity.Addr) bool {
 		return a == target || isWildcard(a) && a.AddrPort().Port() == target.AddrPort().Port() && a.Nonce() == target.Nonce()
 	})
 }
@@ -228,7 +241,7 @@ func missingFeatures(who string, missing entity.Features) error {
 // hopeless reports whether dialling a peer for the first time again would fail the same way.
 func hopeless(err error) bool {
 	return errors.Is(err, cephx.ErrDenied) || errors.Is(err, wire.ErrMissingFeatures) ||
-		errors.Is(err, errNotMsgr2) || errors.Is(err, errWrongPeer)
+		errors.Is(err, errNotMsgr2) || errors.Is(err, errNotMsgr1) || errors.Is(err, errWrongPeer)
 }
 
 // joinErrors is errors.Join on one line.

@@ -50,7 +50,7 @@ func TestJoinCRC(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		first := rapid.SliceOf(rapid.Byte()).Draw(t, "first")
 		second := append(rapid.SliceOf(rapid.Byte()).Draw(t, "second"), make([]byte, rapid.IntRange(0, 1<<17).Draw(t, "zeros"))...)
-		got := joinCRC(crc32.Checksum(first, table), crc32.Checksum(second, table), len(second))
+		got := JoinCRC(crc32.Checksum(first, table), crc32.Checksum(second, table), len(second))
 		if want := crc32.Checksum(append(first, second...), table); got != want {
 			t.Fatalf("got %#x, want %#x", got, want)
 		}

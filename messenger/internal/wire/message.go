@@ -90,7 +90,7 @@ func FooterOf(in *engine.Incoming) Footer {
 	for i, sum := range in.Sums {
 		switch {
 		case i >= has.count():
-			f.DataCRC = joinCRC(f.DataCRC, sum, len(in.Data[i].Bytes))
+			f.DataCRC = JoinCRC(f.DataCRC, sum, len(in.Data[i].Bytes))
 		case i == 0 && has&HasFront != 0:
 			f.FrontCRC = sum
 		default:

@@ -1,5 +1,5 @@
 // Package wire is the boundary between the messenger and the protocols that carry its
-// messages: xio sessions and msgr2.
+// messages: xio sessions, and Ceph's msgr2 and msgr1.
 //
 // The messenger owns the peer table and the policies, and gives each peer an exchange, which
 // queues, keeps calls, admits and dispatches. A wire owns handshakes, redialling and crossed
@@ -16,7 +16,7 @@ import (
 	"github.com/goxio/goxio/messenger/entity"
 )
 
-// A Wire serves the addresses of one kind.
+// A Wire serves xio addresses, or Ceph's.
 type Wire interface {
 	// Bind listens on all of addrs or on none, and returns them with their real ports.
 	Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, error)
@@ -85,7 +85,7 @@ type Session interface {
 // Status describes a session's link.
 type Status struct {
 	Session       uint64 // the id in trace lines
-	Transport     string // "tcp", "tls", "shm", "rdma" or "v2"
+	Transport     string // "tcp", "tls", "shm", "rdma", "v2" or "v1"
 	Local, Remote string // as this end observes them
 	Reconnects    uint64
 	// The highest sequence numbers written, acknowledged by the peer, and received.

@@ -109,15 +109,17 @@ func selectSession(lines []Line, session string) []Line {
 	}
 	return slices.DeleteFunc(lines, func(l Line) bool {
 		id := l.fields["session"]
-		return !trace.Matches(session, id) && (id != "" && !isMsgr2(l) || !links[linkOf(l)])
+		return !trace.Matches(session, id) && (id != "" && !isCeph(l) || !links[linkOf(l)])
 	})
 }
 
-func isMsgr2(l Line) bool { return strings.HasPrefix(l.event, "msgr2 ") }
+func isCeph(l Line) bool {
+	return strings.HasPrefix(l.event, "msgr2 ") || strings.HasPrefix(l.event, "msgr1 ")
+}
 
 // linkOf returns a name for the line's link that both ends share. A msgr2 socket has no id.
 func linkOf(l Line) string {
-	if local, remote := l.fields["local"], l.fields["remote"]; isMsgr2(l) && local != "" {
+	if local, remote := l.fields["local"], l.fields["remote"]; isCeph(l) && local != "" {
 		return min(local, remote) + " " + max(local, remote)
 	}
 	return l.fields["nexus"]
@@ -152,8 +154,8 @@ func (b *builder) place(lines []Line) {
 		}
 		if scheme, _, ok := strings.Cut(l.fields["remote"], "://"); ok {
 			b.transports[m.link] = scheme
-		} else if isMsgr2(l) {
-			b.transports[m.link] = "v2"
+		} else if isCeph(l) {
+			b.transports[m.link] = "v" + l.event[len("msgr"):][:1]
 		}
 		if m.frame, m.sent = strings.CutSuffix(l.event, " sent"); !m.sent {
 			var received bool

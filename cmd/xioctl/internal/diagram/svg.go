@@ -21,7 +21,7 @@ const (
 	alarm      = "#cf222e"
 )
 
-var transportColours = map[string]string{"tcp": "#0550ae", "tls": "#0550ae", "shm": "#116329", "rdma": "#8250df", "v2": "#953800"}
+var transportColours = map[string]string{"tcp": "#0550ae", "tls": "#0550ae", "shm": "#116329", "rdma": "#8250df", "v2": "#953800", "v1": "#953800"}
 
 type canvas struct{ *bufio.Writer }
 
