@@ -23,16 +23,23 @@ const (
 var ErrBadAddress = errors.New("malformed address")
 
 // An Address is a parsed URI: tcp://HOST:PORT, tls://HOST:PORT, shm://PATH or
-// rdma://HOST:PORT[?from=ADDRESS].
+// rdma://HOST:PORT[?from=ADDRESS][&tos=CLASS].
 type Address struct {
 	Scheme string
 	Host   string // a name or an IP address; empty for every address
 	Port   uint16
-	Path   string     // shm only
-	From   netip.Addr // rdma only: the source address, which picks the local device
+	Path   string       // shm only
+	From   netip.Addr   // rdma only: the source address, which picks the local device
+	Class  TrafficClass // rdma only
 	// Names, for tls only, are what the server's certificate must have in place of Host: the
 	// first, or failing that the second, if any. They are no part of the URI.
 	Names [2]string
+}
+
+// A TrafficClass is the type-of-service byte of the IP header, if one is set.
+type TrafficClass struct {
+	TOS uint8
+	Set bool
 }
 
 // ParseAddress parses uri. It looks nothing up.
@@ -76,15 +83,33 @@ func parse(uri string) (a Address, err error) {
 	}
 	a.Host, a.Port = host, uint16(number)
 	if hasQuery {
-		from, ok := strings.CutPrefix(query, "from=")
-		if !ok || a.Scheme != RDMA {
-			return a, fmt.Errorf("unknown option %q: the only one is from=ADDRESS, for rdma", query)
-		}
-		if a.From, err = netip.ParseAddr(from); err != nil {
-			return a, fmt.Errorf("from=%s is not an IP address", from)
+		for option := range strings.SplitSeq(query, "&") {
+			if err := a.setOption(option); err != nil {
+				return a, err
+			}
 		}
 	}
 	return a, nil
+}
+
+func (a *Address) setOption(option string) (err error) {
+	switch name, value, _ := strings.Cut(option, "="); {
+	case a.Scheme != RDMA || name != "from" && name != "tos":
+		return fmt.Errorf("unknown option %q: there are only from=ADDRESS and tos=CLASS, for rdma", option)
+	case name == "from" && a.From.IsValid() || name == "tos" && a.Class.Set:
+		return fmt.Errorf("%s is given twice", name)
+	case name == "from":
+		if a.From, err = netip.ParseAddr(value); err != nil {
+			return fmt.Errorf("from=%s is not an IP address", value)
+		}
+	default:
+		tos, err := strconv.ParseUint(value, 10, 8)
+		if err != nil {
+			return fmt.Errorf("tos=%s is not a number from 0 to 255", value)
+		}
+		a.Class = TrafficClass{uint8(tos), true}
+	}
+	return nil
 }
 
 // NetAddress returns the Address of a socket's end.
@@ -127,13 +152,18 @@ func (a Address) Wildcard() bool {
 
 // String returns the URI.
 func (a Address) String() string {
-	switch {
-	case a.Scheme == "":
+	switch a.Scheme {
+	case "":
 		return ""
-	case a.Scheme == SHM:
+	case SHM:
 		return "shm://" + a.Path
-	case a.From.IsValid():
-		return a.Scheme + "://" + a.HostPort() + "?from=" + a.From.String()
 	}
-	return a.Scheme + "://" + a.HostPort()
+	uri, separator := a.Scheme+"://"+a.HostPort(), "?"
+	if a.From.IsValid() {
+		uri, separator = uri+"?from="+a.From.String(), "&"
+	}
+	if a.Class.Set {
+		uri += separator + "tos=" + strconv.Itoa(int(a.Class.TOS))
+	}
+	return uri
 }

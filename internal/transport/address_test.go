@@ -12,6 +12,8 @@ var goodAddresses = map[string]Address{
 	"TCP://:0":                          {Scheme: TCP},
 	"tls://[fe80::1%eth0]:65535":        {Scheme: TLS, Host: "fe80::1%eth0", Port: 65535},
 	"shm:///run/osd.sock":               {Scheme: SHM, Path: "/run/osd.sock"},
+	"rdma://a:1?tos=0":                  {Scheme: RDMA, Host: "a", Port: 1, Class: TrafficClass{Set: true}},
+	"rdma://a:1?from=::1&tos=106":       {Scheme: RDMA, Host: "a", Port: 1, From: netip.IPv6Loopback(), Class: TrafficClass{106, true}},
 	"rdma://192.0.2.1:1?from=192.0.2.2": {Scheme: RDMA, Host: "192.0.2.1", Port: 1, From: netip.MustParseAddr("192.0.2.2")},
 }
 
@@ -25,6 +27,9 @@ var badAddresses = map[string]string{
 	"tcp://me@a:1":            "not a host name",
 	"tcp://a:65536":           "0 to 65535",
 	"tcp://a:1?from=::1":      "unknown option",
+	"rdma://a:1?tos=256":      "from 0 to 255",
+	"rdma://a:1?tos=1&tos=2":  "given twice",
+	"tcp://a:1?tos=1":         "unknown option",
 	"rdma://a:1?from=nowhere": "not an IP address",
 }
 

@@ -52,7 +52,7 @@ func (r *Route) LearnPortals(lead *Path, uris []string, move bool) {
 		addr, err := offered(lead, uri, true)
 		known := slices.ContainsFunc(r.paths, func(p *Path) bool {
 			given := p.addr
-			given.From, given.Names = addr.From, addr.Names
+			given.From, given.Class, given.Names = addr.From, addr.Class, addr.Names
 			return given == addr && p.name == nil
 		})
 		if err != nil {
