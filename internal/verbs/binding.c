@@ -23,6 +23,7 @@
 
 #define DECLARE(name) static __typeof__(name) *dl_##name;
 SYMBOLS(DECLARE)
+DECLARE(ibv_reg_mr_iova2) // NULL before rdma-core 28
 
 static const char *load_error(void) {
 	static char text[512];
@@ -37,6 +38,7 @@ const char *xv_load(void) {
 		return load_error();
 #define RESOLVE(name) if (!(dl_##name = dlsym(library, #name))) return load_error();
 	SYMBOLS(RESOLVE)
+	dl_ibv_reg_mr_iova2 = dlsym(library, "ibv_reg_mr_iova2");
 
 	// Recent kernels protect pinned pages across fork by themselves.
 	enum { FORK_DISABLED = 0 };
@@ -116,15 +118,20 @@ int xv_resolve_addr(struct rdma_cm_id *id, void *from, void *to, int ms) { retur
 static int resolve_route(struct xv_args x) { return errno_if(dl_rdma_resolve_route(x.object, x.n)); }
 int xv_resolve_route(struct rdma_cm_id *id, int ms) { return ON_THREAD(resolve_route, id, .n = ms); }
 
-static int set_ack_timeout(struct xv_args x) {
-	return errno_if(dl_rdma_set_option(x.object, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, x.a, sizeof(uint8_t)));
-}
-int xv_set_ack_timeout(struct rdma_cm_id *id, uint8_t exponent) { return ON_THREAD(set_ack_timeout, id, &exponent); }
+static int set_option(struct xv_args x) { return errno_if(dl_rdma_set_option(x.object, RDMA_OPTION_ID, x.n, x.a, x.size)); }
+int xv_set_option(struct rdma_cm_id *id, int name, void *value, int size) { return ON_THREAD(set_option, id, value, .n = name, .size = size); }
 
-static int join(struct xv_args x) { return errno_if(x.n ? dl_rdma_accept(x.object, x.a) : dl_rdma_connect(x.object, x.a)); }
-int xv_join(struct rdma_cm_id *id, int accept, struct rdma_conn_param param, void *data) {
+static int connect_id(struct xv_args x) { return errno_if(dl_rdma_connect(x.object, x.a)); }
+int xv_connect(struct rdma_cm_id *id, struct rdma_conn_param param, void *data) {
 	param.private_data = data;
-	return ON_THREAD(join, id, &param, .n = accept);
+	int may_block = id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+	return (may_block ? xv_beside_thread : xv_on_thread)(connect_id, (struct xv_args){id, &param});
+}
+
+static int accept_id(struct xv_args x) { return errno_if(dl_rdma_accept(x.object, x.a)); }
+int xv_accept(struct rdma_cm_id *id, struct rdma_conn_param param, void *data) {
+	param.private_data = data;
+	return ON_THREAD(accept_id, id, &param);
 }
 
 static int reject(struct xv_args x) { return errno_if(dl_rdma_reject(x.object, x.a, x.n)); }
@@ -168,7 +175,10 @@ int xv_alloc_pd(struct ibv_context *context, struct ibv_pd **out) { return errno
 int xv_dealloc_pd(struct ibv_pd *pd) { return destroyed(dl_ibv_dealloc_pd(pd)); }
 
 int xv_reg_mr(struct ibv_pd *pd, uintptr_t addr, size_t length, int access, struct ibv_mr **out) {
-	return errno_if(!(*out = dl_ibv_reg_mr(pd, (void *)addr, length, access)));
+	// Only the newer call drops the optional kinds of access that the kernel does not know.
+	*out = dl_ibv_reg_mr_iova2 ? dl_ibv_reg_mr_iova2(pd, (void *)addr, length, addr, access)
+				   : dl_ibv_reg_mr(pd, (void *)addr, length, access & ~IBV_ACCESS_RELAXED_ORDERING);
+	return errno_if(!*out);
 }
 
 int xv_dereg_mr(struct ibv_mr *mr) { return destroyed(dl_ibv_dereg_mr(mr)); }
@@ -200,13 +210,10 @@ int xv_destroy_cq(struct ibv_cq *cq) {
 	return destroyed(err);
 }
 
-int xv_take_cq_events(struct ibv_cq *cq) {
+int xv_take_cq_event(struct ibv_cq *cq) {
 	struct ibv_cq *named;
 	void *context;
-	int n = 0;
-	while (!dl_ibv_get_cq_event(cq->channel, &named, &context))
-		n++;
-	return n;
+	return errno_if(dl_ibv_get_cq_event(cq->channel, &named, &context));
 }
 
 void xv_ack_cq_events(struct ibv_cq *cq, unsigned n) { dl_ibv_ack_cq_events(cq, n); }

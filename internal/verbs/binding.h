@@ -34,10 +34,12 @@ struct xv_device_event {
 // For binding.c: run(args) on the thread of thread.c.
 struct xv_args {
 	void *object, *a, *b;
-	int n;
+	int n, size;
 };
 int xv_start_thread(void);
 int xv_on_thread(int (*run)(struct xv_args), struct xv_args args);
+// The same on a thread of its own, for a call that may block.
+int xv_beside_thread(int (*run)(struct xv_args), struct xv_args args);
 
 // Returns NULL, or why a library did not load.
 const char *xv_load(void);
@@ -56,8 +58,9 @@ int xv_bind(struct rdma_cm_id *id, void *addr);
 int xv_listen(struct rdma_cm_id *id, int backlog);
 int xv_resolve_addr(struct rdma_cm_id *id, void *from, void *to, int ms);
 int xv_resolve_route(struct rdma_cm_id *id, int ms);
-int xv_set_ack_timeout(struct rdma_cm_id *id, uint8_t exponent);
-int xv_join(struct rdma_cm_id *id, int accept, struct rdma_conn_param param, void *data);
+int xv_set_option(struct rdma_cm_id *id, int name, void *value, int size);
+int xv_connect(struct rdma_cm_id *id, struct rdma_conn_param param, void *data);
+int xv_accept(struct rdma_cm_id *id, struct rdma_conn_param param, void *data);
 int xv_reject(struct rdma_cm_id *id, void *data, uint8_t length);
 int xv_notify(struct rdma_cm_id *id);
 int xv_disconnect(struct rdma_cm_id *id);
@@ -74,8 +77,7 @@ int xv_dealloc_mw(struct ibv_mw *mw);
 
 int xv_create_cq(struct ibv_context *context, int entries, struct ibv_cq **out);
 int xv_destroy_cq(struct ibv_cq *cq);
-// Returns the number of events taken.
-int xv_take_cq_events(struct ibv_cq *cq);
+int xv_take_cq_event(struct ibv_cq *cq);
 void xv_ack_cq_events(struct ibv_cq *cq, unsigned n);
 struct xv_result xv_poll(struct ibv_cq *cq, int arm, struct ibv_wc *out, int n);
 

@@ -11,6 +11,7 @@ type Counts struct {
 	RegisteredBytes int64 // now
 	Registrations   int64
 	Calls           int64 // for System, all cgo calls of the process
+	Events          int64 // of completion queues
 	SendRequests    int64
 	RecvRequests    int64
 	SentBytes       int64 // by OpSend
@@ -21,7 +22,7 @@ type Counts struct {
 // Like the libraries that they watch, the counters belong to the process.
 var counters struct {
 	objects, registeredBytes, registrations atomic.Int64
-	sendRequests, recvRequests              atomic.Int64
+	events, sendRequests, recvRequests      atomic.Int64
 	sentBytes, writtenBytes, readBytes      atomic.Int64
 }
 
@@ -32,6 +33,7 @@ func SystemCounts() Counts {
 		RegisteredBytes: counters.registeredBytes.Load(),
 		Registrations:   counters.registrations.Load(),
 		Calls:           runtime.NumCgoCall(),
+		Events:          counters.events.Load(),
 		SendRequests:    counters.sendRequests.Load(),
 		RecvRequests:    counters.recvRequests.Load(),
 		SentBytes:       counters.sentBytes.Load(),

@@ -9,7 +9,6 @@ import "C"
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"sync"
@@ -53,16 +52,7 @@ func whyNoDevice() string {
 		"`rdma link add rxe0 type rxe netdev INTERFACE`"
 }
 
-func (system) Memlock() (int64, bool) {
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil || limit.Cur > math.MaxInt64 {
-		return math.MaxInt64, false
-	}
-	var caps [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &caps[0])
-	exempt := err == nil && caps[0].Effective&(1<<unix.CAP_IPC_LOCK) != 0
-	return int64(limit.Cur), !exempt
-}
+func (system) Memlock() (int64, bool) { return memlock() }
 
 func check(call string, errno C.int) error {
 	if errno == 0 {
@@ -91,7 +81,7 @@ type watcher struct {
 	done chan struct{}
 }
 
-// watch calls drain whenever fd may be readable. drain must read until EAGAIN.
+// watch calls drain whenever fd may be readable. drain must leave no event unread.
 func watch(fd C.int, drain func()) (*watcher, error) {
 	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {

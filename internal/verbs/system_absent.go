@@ -15,7 +15,7 @@ func System() Provider { return absent{} }
 
 type absent struct{}
 
-func (absent) Memlock() (int64, bool) { return 0, false }
+func (absent) Memlock() (int64, bool) { return memlock() }
 
 func (absent) Open(func(Event)) (Manager, error) {
 	if runtime.GOOS != "linux" {

@@ -17,10 +17,15 @@ import (
 type feed struct {
 	context *C.struct_ibv_context
 	watcher *watcher
+	filler  *C.struct_ibv_cq // or nil
 
 	mu      sync.Mutex // held during the calls; taken after feeds' lock
 	devices map[*device]func(DeviceEvent)
 }
+
+// Soft-iWARP's provider takes the mapping offset 0x90000 for an error, and the kernel hands out
+// the lowest offset that is free, again and again. A first queue of this size covers that one.
+const fillerEntries = 1 << 14
 
 var feeds = struct {
 	sync.Mutex
@@ -41,6 +46,13 @@ func subscribe(d *device, onEvent func(DeviceEvent)) (err error) {
 			return err
 		}
 		feeds.of[d.context] = f
+		if d.limits.Vendor == VendorSoftIWARP {
+			var filler *C.struct_ibv_cq
+			if err := created("ibv_create_cq", C.xv_create_cq(d.context, fillerEntries, &filler)); err != nil {
+				return err
+			}
+			f.filler = filler
+		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -62,6 +74,9 @@ func unsubscribe(d *device) {
 	if last {
 		f.watcher.stop()
 		delete(feeds.of, d.context)
+		if f.filler != nil {
+			_ = destroyed("ibv_destroy_cq", C.xv_destroy_cq(f.filler)) // nothing uses it
+		}
 	}
 }
 
@@ -76,15 +91,11 @@ func (f *feed) drain() {
 	}
 }
 
-// The vendor ids of the devices that the kernel emulates.
-const (
-	softRoCEVendor  = 0xffffff // checks an access against the region alone
-	softIWARPVendor = 0x626d74
-)
+type domain struct{ pd *C.struct_ibv_pd }
 
 type device struct {
+	domain
 	context *C.struct_ibv_context
-	pd      *C.struct_ibv_pd
 	limits  Limits
 	// confined is 1 where a post writes to the device's descriptor, and only one thread may. See thread.c.
 	confined C.int
@@ -103,9 +114,10 @@ func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
 	const type2 = C.IBV_DEVICE_MEM_WINDOW_TYPE_2A | C.IBV_DEVICE_MEM_WINDOW_TYPE_2B
 	limits := Limits{
 		Name:                  C.GoString(&context.device.name[0]),
+		Vendor:                uint32(attr.vendor_id),
 		IWARP:                 context.device.transport_type == C.IBV_TRANSPORT_IWARP,
 		Windows:               attr.device_cap_flags&type2 != 0 && attr.max_mw > 0,
-		LooseWindows:          attr.vendor_id == softRoCEVendor,
+		LooseWindows:          attr.vendor_id == VendorSoftRoCE,
 		QueueDepth:            int(attr.max_qp_wr),
 		CQEntries:             int(attr.max_cqe),
 		Segments:              int(attr.max_sge),
@@ -115,12 +127,12 @@ func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
 	if attr.max_srq > 0 {
 		limits.SRQDepth = int(attr.max_srq_wr)
 	}
-	var pd *C.struct_ibv_pd
-	if err := created("ibv_alloc_pd", C.xv_alloc_pd(context, &pd)); err != nil {
+	first, err := newDomain(context)
+	if err != nil {
 		return nil, err
 	}
-	d := &device{context: context, pd: pd, limits: limits}
-	if attr.vendor_id == softRoCEVendor || attr.vendor_id == softIWARPVendor {
+	d := &device{domain: first, context: context, limits: limits}
+	if attr.vendor_id == VendorSoftRoCE || attr.vendor_id == VendorSoftIWARP {
 		d.confined = C.xv_changed_identity()
 	}
 	if err := subscribe(d, onEvent); err != nil {
@@ -140,14 +152,24 @@ func (d *device) QueryPort(port uint8) (PortState, error) {
 
 func (d *device) Close() error {
 	unsubscribe(d)
-	return destroyed("ibv_dealloc_pd", C.xv_dealloc_pd(d.pd))
+	return d.domain.Close()
 }
+
+func newDomain(context *C.struct_ibv_context) (domain, error) {
+	var pd *C.struct_ibv_pd
+	err := created("ibv_alloc_pd", C.xv_alloc_pd(context, &pd))
+	return domain{pd}, err
+}
+
+func (d *device) NewDomain() (Domain, error) { return newDomain(d.context) }
+
+func (d domain) Close() error { return destroyed("ibv_dealloc_pd", C.xv_dealloc_pd(d.pd)) }
 
 func address(p []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(p))) }
 
 type region struct{ raw *C.struct_ibv_mr }
 
-func (d *device) Register(memory []byte, access Access) (Region, error) {
+func (d domain) Register(memory []byte, access Access) (Region, error) {
 	var raw *C.struct_ibv_mr
 	if err := created("ibv_reg_mr", C.xv_reg_mr(d.pd, C.uintptr_t(address(memory)), C.size_t(len(memory)), C.int(access), &raw)); err != nil {
 		return nil, err

@@ -147,23 +147,46 @@ func (id *cmID) Port() (any, uint8) {
 	return id.raw.verbs, uint8(id.raw.port_num)
 }
 
-func (id *cmID) SetAckTimeout(exponent uint8) error {
-	return id.call("rdma_set_option", func() C.int { return C.xv_set_ack_timeout(id.raw, C.uint8_t(exponent)) })
+func (id *cmID) setOption(name C.int, value unsafe.Pointer, size C.int) error {
+	return id.call("rdma_set_option", func() C.int { return C.xv_set_option(id.raw, name, value, size) })
 }
 
-func (id *cmID) Connect(p ConnParams) error { return id.join("rdma_connect", 0, p) }
-func (id *cmID) Accept(p ConnParams) error  { return id.join("rdma_accept", 1, p) }
+func (id *cmID) SetAckTimeout(exponent uint8) error {
+	return id.setOption(C.RDMA_OPTION_ID_ACK_TIMEOUT, unsafe.Pointer(&exponent), 1)
+}
 
-func (id *cmID) join(name string, accept C.int, p ConnParams) error {
-	param := C.struct_rdma_conn_param{
+func (id *cmID) SetTrafficClass(tos uint8) error {
+	return id.setOption(C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&tos), 1)
+}
+
+func (id *cmID) KeepToFamily() error {
+	on := C.int(1)
+	return id.setOption(C.RDMA_OPTION_ID_AFONLY, unsafe.Pointer(&on), C.sizeof_int)
+}
+
+func (id *cmID) Connect(p ConnParams) error {
+	param, data := connParam(p)
+	connect := func() C.int { return C.xv_connect(id.raw, param, data) }
+	// On iWARP the call may block, and reading the answer changes neither the ID nor its QP.
+	if id.raw.verbs.device.transport_type == C.IBV_TRANSPORT_IWARP {
+		return check("rdma_connect", connect())
+	}
+	return id.call("rdma_connect", connect)
+}
+
+func (id *cmID) Accept(p ConnParams) error {
+	param, data := connParam(p)
+	return id.call("rdma_accept", func() C.int { return C.xv_accept(id.raw, param, data) })
+}
+
+func connParam(p ConnParams) (param C.struct_rdma_conn_param, data unsafe.Pointer) {
+	return C.struct_rdma_conn_param{
 		private_data_len:    C.uint8_t(len(p.Data)),
 		initiator_depth:     C.uint8_t(p.InitiatorDepth),
 		responder_resources: C.uint8_t(p.ResponderResources),
 		retry_count:         C.uint8_t(p.Retries),
 		rnr_retry_count:     C.uint8_t(p.RNRRetries),
-	}
-	data := unsafe.Pointer(unsafe.SliceData(p.Data))
-	return id.call(name, func() C.int { return C.xv_join(id.raw, accept, param, data) })
+	}, unsafe.Pointer(unsafe.SliceData(p.Data))
 }
 
 func (id *cmID) Reject(data []byte) error {

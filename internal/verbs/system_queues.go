@@ -28,9 +28,11 @@ func (d *device) CreateCQ(entries int, onEvents func(int)) (CQ, error) {
 		return nil, err
 	}
 	q := &cq{raw: raw, polled: make([]C.struct_ibv_wc, C.XV_BATCH)}
+	// One request brings one event, and the next is made only after this call.
 	q.watcher, err = watch(raw.channel.fd, func() {
-		if n := C.xv_take_cq_events(raw); n > 0 {
-			onEvents(int(n))
+		if C.xv_take_cq_event(raw) == 0 {
+			counters.events.Add(1)
+			onEvents(1)
 		}
 	})
 	if err != nil {
@@ -80,6 +82,8 @@ type qp struct {
 	number   uint32
 	inline   int
 	confined C.int
+	// padsEmpty is for Soft-iWARP, which reads a request's first segment even if it has none.
+	padsEmpty bool
 
 	// Scratch space of PostSend.
 	requests []C.struct_xv_send
@@ -96,12 +100,18 @@ func (id *cmID) CreateQP(d Device, cfg QPConfig) (QP, error) {
 	if shared.raw == nil {
 		capacity.max_recv_wr, capacity.max_recv_sge = C.uint32_t(cfg.RecvDepth), 1
 	}
+	on := d.(*device)
+	in, private := cfg.Domain.(domain)
+	if !private {
+		in = on.domain
+	}
 	id.mu.Lock()
 	defer id.mu.Unlock()
-	if err := created("rdma_create_qp", C.xv_create_qp(id.raw, d.(*device).pd, cfg.CQ.(*cq).raw, shared.raw, &capacity)); err != nil {
+	if err := created("rdma_create_qp", C.xv_create_qp(id.raw, in.pd, cfg.CQ.(*cq).raw, shared.raw, &capacity)); err != nil {
 		return nil, err
 	}
-	return &qp{id: id, confined: d.(*device).confined, raw: id.raw.qp, number: uint32(id.raw.qp.qp_num), inline: int(capacity.max_inline_data)}, nil
+	return &qp{id: id, confined: on.confined, padsEmpty: on.limits.Vendor == VendorSoftIWARP,
+		raw: id.raw.qp, number: uint32(id.raw.qp.qp_num), inline: int(capacity.max_inline_data)}, nil
 }
 
 func (q *qp) Number() uint32 { return q.number }
@@ -150,6 +160,9 @@ func (q *qp) stage(r *SendRequest) bool {
 	for _, s := range r.Segments {
 		q.segments = append(q.segments, sge(s))
 		length += int64(len(s.Bytes))
+	}
+	if len(r.Segments) == 0 && q.padsEmpty {
+		q.segments, raw.segments = append(q.segments, C.struct_ibv_sge{}), 1
 	}
 	switch r.Op {
 	case OpSend:

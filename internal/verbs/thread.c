@@ -18,7 +18,7 @@
 
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static sem_t asked, answered;
-static struct {
+static struct job {
 	int (*run)(struct xv_args);
 	struct xv_args args;
 	int result;
@@ -58,4 +58,23 @@ int xv_on_thread(int (*run)(struct xv_args), struct xv_args args) {
 	int result = job.result;
 	pthread_mutex_unlock(&turn);
 	return result;
+}
+
+static void *serve_one(void *one) {
+	struct job *own = one;
+	own->result = own->run(own->args);
+	return NULL;
+}
+
+// A thread shares the credentials and the signal mask of the one that starts it.
+static int start_one(struct xv_args x) { return pthread_create(x.object, NULL, serve_one, x.a); }
+
+int xv_beside_thread(int (*run)(struct xv_args), struct xv_args args) {
+	struct job own = {run, args};
+	pthread_t thread;
+	int err = xv_on_thread(start_one, (struct xv_args){&thread, &own});
+	if (err)
+		return err;
+	pthread_join(thread, NULL);
+	return own.result;
 }

@@ -42,6 +42,10 @@ type Manager interface {
 
 // An ID is a listener or one end of a connection. IDs are comparable.
 type ID interface {
+	// KeepToFamily has an IPv6 wildcard leave IPv4 to another ID. It precedes Listen.
+	KeepToFamily() error
+	// SetTrafficClass sets the IP header's type-of-service byte. It precedes Listen or ResolveRoute.
+	SetTrafficClass(tos uint8) error
 	// Listen binds the ID and starts to report ConnectRequest.
 	Listen(addr netip.AddrPort, backlog int) error
 	// ResolveAddr takes the zero from for any source.
@@ -57,6 +61,8 @@ type ID interface {
 	CreateQP(d Device, cfg QPConfig) (QP, error)
 	// SetAckTimeout sets the wait for an acknowledgement to 4.096 µs times 2 to the exponent.
 	SetAckTimeout(exponent uint8) error
+	// Connect may block on iWARP, for TCP's handshake. There, Disconnect and Close wait for
+	// the event that answers it, and hold up every other ID meanwhile.
 	Connect(ConnParams) error
 	Accept(ConnParams) error
 	Reject(data []byte) error
@@ -73,23 +79,40 @@ type ConnParams struct {
 	Retries, RNRRetries                uint8  // 0 to 7
 }
 
-// A Device is an adapter with one protection domain.
-type Device interface {
-	Limits() Limits
-	QueryPort(port uint8) (PortState, error)
+// A Domain is a protection domain: its QPs, and their peers, reach only its regions.
+type Domain interface {
 	// Register pins memory, which must lie outside the Go heap.
 	Register(memory []byte, access Access) (Region, error)
+	Close() error
+}
+
+// A Device is an adapter with its first Domain.
+type Device interface {
+	Domain
+	NewDomain() (Domain, error)
+	Limits() Limits
+	QueryPort(port uint8) (PortState, error)
 	// NewWindow makes a memory window of type 2: one that only the QP which bound it can use.
 	NewWindow() (Window, error)
 	// CreateCQ calls onEvents with the number of events that it took.
 	CreateCQ(entries int, onEvents func(n int)) (CQ, error)
 	CreateSRQ(depth int) (SRQ, error)
-	Close() error
 }
 
-// Limits say what a device can do.
+// The vendor ids of the drivers whose habits are known.
+const (
+	VendorMellanox  = 0x02c9
+	VendorBroadcom  = 0x14e4
+	VendorChelsio   = 0x1425
+	VendorIntel     = 0x8086
+	VendorSoftRoCE  = 0xffffff
+	VendorSoftIWARP = 0x626d74
+)
+
+// Limits are what a device claims that it can do.
 type Limits struct {
 	Name           string
+	Vendor         uint32
 	IWARP, Windows bool
 	// LooseWindows says that a window's key opens all of its Region, whatever range was bound.
 	LooseWindows                             bool
@@ -114,6 +137,9 @@ const (
 	RemoteWrite Access = 2
 	RemoteRead  Access = 4
 	WindowBind  Access = 16
+	// RelaxedOrdering lets the bus reorder the device's writes up to the next completion. It
+	// is dropped where it is unknown.
+	RelaxedOrdering Access = 1 << 20
 )
 
 // A Region is registered memory.
@@ -136,7 +162,7 @@ func NextKey(key uint32) uint32 { return key&^0xff | (key+1)&0xff }
 // A CQ is a completion queue with its event channel.
 type CQ interface {
 	// Poll fills out and returns the count. With arm, it first asks for one event at the
-	// next new completion.
+	// next new completion; it must not ask again until that event has come.
 	Poll(out []Completion, arm bool) (int, error)
 	// Stop ends the calls of onEvents, and waits for the last.
 	Stop()
@@ -158,6 +184,7 @@ type SRQ interface {
 
 // QPConfig describes a reliable-connected queue pair.
 type QPConfig struct {
+	Domain               Domain // or nil for the Device's own
 	CQ                   CQ
 	SRQ                  SRQ // or nil
 	SendDepth, RecvDepth int

@@ -46,29 +46,61 @@ func TestGuestCounts(t *testing.T) {
 	client := lab.endpoint(t, xio.Config{})
 	s, _ := dial(t, client, lab.serve(t, lab.endpoint(t, xio.Config{}), echo, 1)...)
 
-	t.Run("64 B at depth 64", func(t *testing.T) {
-		const calls = 10000
-		m := xio.Message{Data: xio.Plain(noise(64))}
-		pipeline(t, lab, s, m, 64, 2000)
-		cost := pipeline(t, lab, s, m, 64, calls)
-		cgo, requests := float64(cost.Calls)/(2*calls), float64(cost.SendRequests+cost.RecvRequests)/(2*calls)
-		if t.Logf("%.3f cgo calls and %.3f work requests (sends and receives) per message", cgo, requests); cgo >= 0.2 || requests >= 0.1 {
-			t.Errorf("too many: %+v", cost)
-		}
-	})
+	const calls = 10000
+	m := xio.Message{Data: xio.Plain(noise(64))}
+	pipeline(t, lab, s, m, 64, 2000)
+	cost := pipeline(t, lab, s, m, 64, calls)
+	cgo, requests := float64(cost.Calls)/(2*calls), float64(cost.SendRequests+cost.RecvRequests)/(2*calls)
+	if t.Logf("%.3f cgo calls and %.3f work requests (sends and receives) per message", cgo, requests); cgo >= 0.2 || requests >= 0.1 {
+		t.Errorf("too many: %+v", cost)
+	}
+}
 
-	t.Run("1 MiB", func(t *testing.T) {
-		const calls, size = 8, 1 << 20
-		b := must(client.Pool().TryGet(size))
-		defer b.Release()
-		m := xio.Message{Data: []xio.Segment{{Bytes: b.Bytes(), Buffer: b}}}
+func largeCallsCopyNothing(t *testing.T, lab *Lab) {
+	const calls, size = 51, 1 << 20 // more than 100 messages
+	lab, copied := lab.metered()
+	client := lab.endpoint(t, xio.Config{})
+	s, _ := dial(t, client, lab.serve(t, lab.endpoint(t, xio.Config{}), echo, 1)...)
+	b := must(client.Pool().TryGet(size))
+	defer b.Release()
+	m := xio.Message{Data: []xio.Segment{b.Segment()}}
+	Eventually(t, "the link is warm", func() bool {
+		copied.Store(0)
 		pipeline(t, lab, s, m, 4, 4) // a deeper run warms every buffer that the next can use
-		cost := pipeline(t, lab, s, m, 1, calls)
-		t.Logf("%d messages: %+v", 2*calls, cost)
-		if cost.WrittenBytes != 2*calls*size || cost.SentBytes > 2*calls*1024 || cost.Registrations > 2 {
-			t.Error("payloads were copied or registered")
-		}
+		return copied.Load() < packetSize
 	})
+	copied.Store(0)
+	cost := pipeline(t, lab, s, m, 1, calls)
+	t.Logf("%d messages: %d bytes in packets; %+v", 2*calls, copied.Load(), cost)
+	if cost.WrittenBytes+cost.SentBytes < 2*calls*size || copied.Load() > 2*calls*1024 || cost.Registrations > 1 {
+		t.Error("payloads were copied or registered")
+	}
+}
+
+// Each message must wake its parked reader. A send's completion need wake nobody.
+func parkedRoundTripTakesTwoEvents(t *testing.T, lab *Lab) {
+	const rounds = 200
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	before := lab.Counts().Events
+	check(t, rally(a, b, rounds, end.expect))
+	if events := lab.Counts().Events - before; events > rounds*5/2 {
+		t.Errorf("%d round trips took %d events", rounds, events)
+	}
+}
+
+// rally sends a byte back and forth.
+func rally(a, b end, rounds int, await func(end, []byte) error) error {
+	play := func(e end, turn int) (err error) {
+		for i := 0; i < 2*rounds && err == nil; i++ {
+			if i%2 == turn {
+				err = e.write([]byte{byte(i)})
+			} else {
+				err = await(e, []byte{byte(i)})
+			}
+		}
+		return err
+	}
+	return together(func() error { return play(a, 0) }, func() error { return play(b, 1) })
 }
 
 func TestGuestHandlesDoNotAllocate(t *testing.T) {
@@ -86,6 +118,7 @@ func TestGuestHandlesDoNotAllocate(t *testing.T) {
 			check(t, to.WaitRead())
 		}
 	}
+	check(t, place(pool, a, b, 64))
 	allocations := testing.AllocsPerRun(200, func() {
 		target, _ := b.Grant(payload, payload.Bytes())
 		pieces[0], pieces[1] = transport.Piece{Bytes: payload.Bytes(), Buffer: payload, Placed: true, Target: target}, transport.Piece{Bytes: buf}
@@ -96,6 +129,6 @@ func TestGuestHandlesDoNotAllocate(t *testing.T) {
 		}
 	})
 	if allocations != 0 {
-		t.Errorf("%v allocations for a grant, a WRITE, two packets and a revocation", allocations)
+		t.Errorf("%v allocations for a grant, a piece, two packets and a revocation", allocations)
 	}
 }

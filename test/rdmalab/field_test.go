@@ -204,6 +204,9 @@ func cancelledCallLeavesItsBufferAlone(t *testing.T, lab *Lab) {
 // The adapter is the kernel, which goes on acknowledging for a process that is stopped.
 func TestGuestReceiverDiesAfterTheAdapterAcknowledged(t *testing.T) {
 	lab := Guest(t)
+	if lab.Profile.IWARP {
+		t.Skip("Soft-iWARP has no counters")
+	}
 	child, uri := spawn(t, "serve", lab.Addr(1).String())
 	s, _ := dial(t, lab.endpoint(t, xio.Config{ResumeWindow: time.Second}), uri)
 	must(s.Call(patience(t), xio.Message{})).Release()
@@ -228,6 +231,9 @@ func TestGuestReceiverDiesAfterTheAdapterAcknowledged(t *testing.T) {
 
 func TestGuestAddressesAreResolvedAfresh(t *testing.T) {
 	lab := Guest(t)
+	if lab.Profile.IWARP {
+		t.Skip("iWARP has no table of GIDs")
+	}
 	server, client := lab.endpoint(t, xio.Config{}), lab.endpoint(t, xio.Config{Linger: time.Millisecond})
 	port := must(transport.ParseAddress(must(server.Listen(t.Context(), echo, "rdma://:0")).Addrs()[0])).Port
 	call := func(addr transport.Address) (err error) {

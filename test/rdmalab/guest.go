@@ -12,6 +12,7 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
+	"github.com/goxio/goxio/internal/verbs/verbstest"
 )
 
 // InGuest reports whether this process runs under scripts/rdma-vm.
@@ -24,7 +25,7 @@ func InGuest() bool {
 // GOXIO_REQUIRE is set.
 func RequireGuest(t testing.TB) {
 	t.Helper()
-	const how = "needs Soft-RoCE: run `go test -tags rdma -exec scripts/rdma-vm -run Guest`"
+	const how = "needs Soft-RoCE or Soft-iWARP: run `go test -tags rdma -exec scripts/rdma-vm -run Guest`"
 	switch {
 	case InGuest() && verbs.Built:
 	case verbs.Built && os.Getenv("GOXIO_REQUIRE") != "":
@@ -34,12 +35,13 @@ func RequireGuest(t testing.TB) {
 	}
 }
 
-// Guest returns a Lab on Soft-RoCE. Tests that use one must not run in parallel.
+// Guest returns a Lab on the guest's devices. Tests that use one must not run in parallel.
 func Guest(t testing.TB) *Lab {
 	t.Helper()
 	RequireGuest(t)
-	g := &guest{t: t}
-	l := &Lab{Rig: g, Provider: verbs.System(), Windows: true}
+	profile := guestProfile()
+	g := &guest{t: t, driver: profile.Name}
+	l := &Lab{Rig: g, Provider: verbs.System(), Profile: profile, Windows: profile.Windows}
 	for i, addr := range []string{"192.0.2.1", "192.0.2.2", "198.51.100.1", "198.51.100.2"} {
 		l.addrs[i] = netip.MustParseAddr(addr)
 	}
@@ -49,9 +51,17 @@ func Guest(t testing.TB) *Lab {
 	return l
 }
 
+func guestProfile() verbstest.Profile {
+	if strings.HasPrefix(os.Getenv("RDMA_VM_GUEST"), "siw") {
+		return verbstest.SoftIWARP
+	}
+	return verbstest.SoftRoCE
+}
+
 func checkLeaks(t testing.TB) {
 	before := verbs.SystemCounts()
 	t.Cleanup(func() {
+		awaitStragglers(verbs.SystemCounts, before.Objects)
 		if now := verbs.SystemCounts(); now.Objects != before.Objects || now.RegisteredBytes != before.RegisteredBytes {
 			t.Errorf("leaked %d verbs objects and %d registered bytes", now.Objects-before.Objects, now.RegisteredBytes-before.RegisteredBytes)
 		}
@@ -60,6 +70,7 @@ func checkLeaks(t testing.TB) {
 
 type guest struct {
 	t           testing.TB
+	driver      string
 	addrs       [4]netip.Addr
 	down, lossy [4]bool
 	removals    [4]*exec.Cmd
@@ -103,10 +114,12 @@ func (g *guest) SetPort(i int, up bool) {
 	Shell(g.t, "ip link set veth%d up", i)
 	// A link that goes down forgets its neighbours, and resolving them takes seconds.
 	Shell(g.t, "%s", g.atBothEnds(i, knowNeighbour))
-	// Once rxe has tried to disconnect over a link that is down, it never answers a
-	// connection request again, whoever listens. Only a new device does.
-	g.RemoveAdapter(i)
-	g.AddAdapter(i)
+	// Soft-RoCE fails the QP of the connection manager when its link goes down, or when it
+	// sends over a link that is down, and never mends it. So both ends need a new device.
+	for _, end := range []int{i, i ^ 1} {
+		g.RemoveAdapter(end)
+		g.AddAdapter(end)
+	}
 }
 
 func (g *guest) SetLoss(i int, total bool) {
@@ -119,7 +132,7 @@ func (g *guest) SetLoss(i int, total bool) {
 
 // RemoveAdapter only starts the removal, which ends when this process has let go of the device.
 func (g *guest) RemoveAdapter(i int) {
-	g.removals[i] = command("exec rdma link delete rxe%d", i)
+	g.removals[i] = command("exec rdma link delete %s%d", g.driver, i)
 	if err := g.removals[i].Start(); err != nil {
 		g.t.Fatal(err)
 	}
@@ -130,10 +143,10 @@ func (g *guest) AddAdapter(i int) {
 		defer verbsOpen(g.t)()
 	}
 	if err := g.removals[i].Wait(); err != nil {
-		g.t.Errorf("removing rxe%d: %v", i, err)
+		g.t.Errorf("removing %s%d: %v", g.driver, i, err)
 	}
 	g.removals[i] = nil
-	Shell(g.t, "rdma link add rxe%d type rxe netdev veth%d", i, i)
+	Shell(g.t, "rdma link add %[1]s%[2]d type %[1]s netdev veth%[2]d", g.driver, i)
 }
 
 // verbsOpen lets go of removed devices, as an open transport would, until stop is called.

@@ -19,8 +19,26 @@ import (
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/transport/rdma"
+	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/mempool"
 )
+
+// These are facts of the wire format.
+const (
+	packetSize = 8 << 10
+	viaSide    = 1 << 63
+)
+
+// reads reports whether the adapters can READ without opening the target to the peer.
+func (l *Lab) reads() bool { return !l.Profile.IWARP || l.Profile.Vendor == verbs.VendorSoftIWARP }
+
+// accessError is what the maker of a forbidden access is told. On iWARP its connection just ends.
+func (l *Lab) accessError() string {
+	if l.Profile.IWARP {
+		return ""
+	}
+	return "remote access error"
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -52,11 +70,14 @@ func patience(t *testing.T) context.Context {
 }
 
 // failOnAbandoned reports lost packet buffers, which no device can see: it has only their chunks.
-func failOnAbandoned(t *testing.T) *trace.Log {
-	core, _ := observer.New(zap.WarnLevel)
+func failOnAbandoned(t *testing.T, watchers ...func(line string)) *trace.Log {
+	core, _ := observer.New(zap.InfoLevel)
 	return must(trace.New(zap.New(core, zap.Hooks(func(line zapcore.Entry) error {
 		if strings.HasSuffix(line.Message, "abandoned") {
 			t.Error(line.Message)
+		}
+		for _, watch := range watchers {
+			watch(line.Message)
 		}
 		return nil
 	}))))
@@ -113,9 +134,10 @@ type end struct {
 	transport.Handle
 	transport.Placer
 	transport.Accessor
+	hopeless func() bool // a side connection has failed
 }
 
-func newEnd(h transport.Handle) end { return end{h, h.(transport.Placer), h.(transport.Accessor)} }
+func newEnd(h transport.Handle) end { return end{h, h.(transport.Placer), h.(transport.Accessor), nil} }
 
 func (e end) send(pieces ...transport.Piece) error {
 	for len(pieces) > 0 {
@@ -205,9 +227,10 @@ func together(functions ...func() error) (err error) {
 	return err
 }
 
-// exchange moves n bytes one way. A failure closes both ends, so that neither waits for ever.
-func exchange(from, to end, n int) error {
-	p := noise(n)
+func exchange(from, to end, n int) error { return deliver(from, to, noise(n)) }
+
+// deliver sends placed pieces, and then p. A failure closes both ends, so that neither waits for ever.
+func deliver(from, to end, p []byte, placed ...transport.Piece) error {
 	guard := func(err error) error {
 		if err != nil {
 			from.Close()
@@ -215,7 +238,7 @@ func exchange(from, to end, n int) error {
 		}
 		return err
 	}
-	return together(func() error { return guard(from.write(p)) }, func() error { return guard(to.expect(p)) })
+	return together(func() error { return guard(from.send(append(placed, transport.Piece{Bytes: p})...)) }, func() error { return guard(to.expect(p)) })
 }
 
 // newPool returns a pool that must get all its buffers back. Make it before the handles
@@ -233,23 +256,50 @@ func newPool(t *testing.T) *mempool.Pool {
 
 var errNoGrant = errors.New("no grant")
 
+// converse has both ends talk until a side connection, if one is needed, lets done come true.
+func converse(a, b end, done func() bool) error {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		if done() {
+			return nil
+		}
+		if err := errors.Join(exchange(a, b, 1), exchange(b, a, 1)); err != nil {
+			return err
+		}
+		if time.Now().After(deadline) || a.hopeless != nil && a.hopeless() {
+			return errNoGrant
+		}
+	}
+}
+
+// grant lets from write p, which lies in b, and tells it so.
+func grant(from, to end, b *mempool.Buffer, p []byte) (target transport.Target, err error) {
+	if err = converse(from, to, func() (ok bool) { target, ok = to.Grant(b, p); return ok }); err == nil {
+		err = exchange(to, from, 1)
+	}
+	return target, err
+}
+
+// reach waits until accessor can use local on what owner has exposed.
+func reach(accessor, owner end, local *mempool.Buffer) error {
+	if err := exchange(owner, accessor, 1); err != nil {
+		return err
+	}
+	return converse(accessor, owner, func() bool { return accessor.CanPlace(local) })
+}
+
 // place moves a payload of n bytes as the layers above would.
 func place(pool *mempool.Pool, from, to end, n int) error {
 	source, sink := must(pool.TryGet(n)), must(pool.TryGet(n))
 	defer source.Release()
 	defer sink.Release()
 	copy(source.Bytes(), noise(n))
-	target, ok := to.Grant(sink, sink.Bytes())
-	if !ok || !from.CanPlace(source) {
+	target, err := grant(from, to, sink, sink.Bytes())
+	if err != nil {
+		return err
+	} else if !from.CanPlace(source) {
 		return errNoGrant
 	}
-	if err := exchange(to, from, 1); err != nil {
-		return err
-	}
-	if err := from.send(transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target}); err != nil {
-		return err
-	}
-	if err := exchange(from, to, 1); err != nil {
+	if err := deliver(from, to, []byte{1}, transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target}); err != nil {
 		return err
 	}
 	if !bytes.Equal(source.Bytes(), sink.Bytes()) {
@@ -262,6 +312,9 @@ func place(pool *mempool.Pool, from, to end, n int) error {
 	return to.outcome(revoked)
 }
 
+// cause returns why the handle has ended, if it has. It is safe beside a reader and a writer.
+func (e end) cause() error { return e.Access(true, nil, func(error) {}) }
+
 // outcome waits for a callback, which a failed handle makes only when it is closed.
 func (e end) outcome(result chan error) error {
 	for {
@@ -270,7 +323,7 @@ func (e end) outcome(result chan error) error {
 			return err
 		case <-time.After(5 * time.Millisecond):
 		}
-		if _, failure := e.Write(nil); failure != nil {
+		if failure := e.cause(); failure != nil {
 			e.Close()
 			return cmp.Or(<-result, failure)
 		}

@@ -1,5 +1,5 @@
 // Package rdmalab gives tests four RDMA adapters that they may break: those of the strict
-// model, or the Soft-RoCE devices in the guest of scripts/rdma-vm. Its own tests are all
+// model, or the software devices in a guest of scripts/rdma-vm. Its own tests are all
 // that need the guest's verbs, so that one boot serves them.
 package rdmalab
 
@@ -22,7 +22,9 @@ type Lab struct {
 	Provider verbs.Provider
 	// Model is nil in the guest.
 	Model *verbstest.Fabric
-	// Windows says that the adapters can grant memory.
+	// Profile is the model's, or that which describes the guest's devices.
+	Profile verbstest.Profile
+	// Windows says that the adapters have memory windows.
 	Windows bool
 	addrs   [4]netip.Addr
 }
@@ -53,11 +55,19 @@ func Model(t testing.TB, cfg verbstest.Config) *Lab {
 		}
 	})
 	f := verbstest.New(t, cfg)
-	l := &Lab{Rig: f, Provider: f, Model: f, Windows: cfg.Profile.Windows}
+	t.Cleanup(func() { awaitStragglers(f.Counts, 0) })
+	l := &Lab{Rig: f, Provider: f, Model: f, Profile: cfg.Profile, Windows: cfg.Profile.MaxBind > 0}
 	for i := range l.addrs {
 		l.addrs[i] = verbstest.Addr(i)
 	}
 	return l
+}
+
+// awaitStragglers gives the IDs of unanswered iWARP connects time to go. What stays is a leak.
+func awaitStragglers(counts func() verbs.Counts, objects int64) {
+	for deadline := time.Now().Add(30 * time.Second); counts().Objects > objects && time.Now().Before(deadline); {
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 // Addr returns an address to listen on, on any port of an adapter.

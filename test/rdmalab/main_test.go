@@ -21,16 +21,24 @@ func (s scenario) name() string {
 	return full[strings.LastIndex(full, ".")+1:]
 }
 
-// These run unchanged on each profile of the model and on Soft-RoCE.
+// These run unchanged on each profile of the model and in each guest that they suit.
 var scenarios = []scenario{
 	streamsBothWays,
 	closeDeliversWrittenBytes,
 	listenersLastWordsArrive,
 	slowReaderStopsWriterWithoutRNR,
 	placesPayloads,
+	placesBothWaysAtOnce,
+	closeDeliversPlacedPieces,
 	accessesOneSidedly,
 	loneWriteIsReleased,
 	keysReachNoOtherPeersMemory,
+	piecesReachOnlyTheirGrant,
+	parkedRoundTripTakesTwoEvents,
+	silentPeerHoldsUpNobody,
+	bytesOutliveARefusedPost,
+	firstSetupIsStillSpoken,
+	onlyOneEndHasWindows,
 	killedPeersLeaveTinyPoolWhole,
 	stalledPeersCannotUseUpPinnedMemory,
 	manyConnections,
@@ -45,6 +53,8 @@ var scenarios = []scenario{
 	tracesSetup,
 
 	// Through package xio.
+	largeCallsCopyNothing,
+	refusedSideConnectionsLeaveTheStream,
 	everyAcceptFails,
 	cableLosesEverythingAndHeals,
 	cableStaysDeadPastTheResumeWindow,
@@ -57,6 +67,19 @@ var scenarios = []scenario{
 	tcpUpgradesToRDMAUnderLoad,
 }
 
+// suits reports whether s is about something that the profile's devices have.
+func (s scenario) suits(p verbstest.Profile) bool {
+	switch s.name() {
+	case scenario(deadPathEndsRevocation).name(), scenario(onlyOneEndHasWindows).name():
+		return p.MaxBind > 0
+	case scenario(silentPeerHoldsUpNobody).name():
+		return p.IWARP
+	case scenario(cableLosesEverythingAndHeals).name(), scenario(cableStaysDeadPastTheResumeWindow).name():
+		return p.Vendor != verbs.VendorSoftIWARP // TCP takes many minutes to give up
+	}
+	return true
+}
+
 // These count the goroutines or descriptors of the process, and so run alone.
 var solitary = []scenario{
 	keepsTheContract,
@@ -64,6 +87,9 @@ var solitary = []scenario{
 
 func onProfiles(t *testing.T, s scenario) {
 	for _, profile := range verbstest.Profiles {
+		if !s.suits(profile) {
+			continue
+		}
 		t.Run(profile.Name, func(t *testing.T) {
 			t.Parallel()
 			s(t, Model(t, verbstest.Config{Profile: profile}))
@@ -85,11 +111,37 @@ func TestModel(t *testing.T) {
 	}
 }
 
-// The path for such devices is otherwise taken only in the guest, without the race detector.
-func TestLooseWindows(t *testing.T) {
+// These move memory beside the stream.
+var memoryScenarios = []scenario{placesPayloads, placesBothWaysAtOnce, closeDeliversPlacedPieces, accessesOneSidedly, keysReachNoOtherPeersMemory}
+
+// The paths for the guests' devices are otherwise taken only there, without the race detector.
+func TestModelOfSoftwareDevices(t *testing.T) {
 	t.Parallel()
-	for _, s := range []scenario{placesPayloads, keysReachNoOtherPeersMemory, stalledPeersCannotUseUpPinnedMemory} {
-		t.Run(s.name(), func(t *testing.T) { s(t, Model(t, verbstest.Config{Profile: verbstest.SoftRoCE})) })
+	for _, profile := range []verbstest.Profile{verbstest.SoftRoCE, verbstest.SoftIWARP} {
+		for _, s := range slices.Concat(memoryScenarios, []scenario{streamsBothWays, killedPeersLeaveTinyPoolWhole, stalledPeersCannotUseUpPinnedMemory}) {
+			t.Run(s.name()+"/"+profile.Name, func(t *testing.T) { s(t, Model(t, verbstest.Config{Profile: profile})) })
+		}
+	}
+}
+
+// No adapter is this small, but one that is shared among virtual machines may be.
+func TestSmallestLimits(t *testing.T) {
+	t.Parallel()
+	profile := verbstest.IRDMA
+	profile.QueueDepth, profile.CQEntries, profile.Inline, profile.MaxMessage = 16, 128, 0, 64<<10
+	profile.MaxInitiatorDepth, profile.MaxResponderResources = 1, 1
+	for _, s := range append([]scenario{streamsBothWays}, memoryScenarios...) {
+		t.Run(s.name(), func(t *testing.T) { s(t, Model(t, verbstest.Config{Profile: profile})) })
+	}
+}
+
+// This is how Intel's and Broadcom's adapters work on RoCE.
+func TestGuestWithoutWindows(t *testing.T) {
+	if !Guest(t).Windows {
+		t.Skip("TestGuest has none either")
+	}
+	for _, s := range memoryScenarios {
+		t.Run(s.name(), func(t *testing.T) { s(t, Guest(t).withoutWindows()) })
 	}
 }
 
@@ -103,8 +155,15 @@ func openDevices(t *testing.T) {
 func TestGuest(t *testing.T) {
 	RequireGuest(t)
 	openDevices(t)
-	for _, s := range slices.Concat(solitary, scenarios) {
-		t.Run(s.name(), func(t *testing.T) { s(t, Guest(t)) })
+	chosen := slices.Concat(solitary, scenarios)
+	if testing.Short() {
+		chosen = slices.Concat(memoryScenarios, []scenario{streamsBothWays, closeDeliversWrittenBytes, twoDevicesBehindOneListener,
+			silentPeerHoldsUpNobody, listenerSurvivesDeviceRemoval, largeCallsCopyNothing, remoteMemoryIsOneSided})
+	}
+	for _, s := range chosen {
+		if s.suits(guestProfile()) {
+			t.Run(s.name(), func(t *testing.T) { s(t, Guest(t)) })
+		}
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -29,7 +31,7 @@ func closeOnFailure(ends ...end) (stop func()) {
 			case <-time.After(20 * time.Millisecond):
 			}
 			for _, e := range ends {
-				if e.Access(true, nil, func(error) {}) != nil { // unlike Write, it is safe beside a writer
+				if e.cause() != nil {
 					e.Close()
 				}
 			}
@@ -41,7 +43,9 @@ func closeOnFailure(ends ...end) (stop func()) {
 // wholeLife makes every kind of call that the transport has, and stops at the first error.
 func wholeLife(t *testing.T, lab *Lab, pool *mempool.Pool) error {
 	ctx := patience(t)
-	cfg := rdma.Config{Provider: lab.Provider, Log: failOnAbandoned(t), CloseWait: 40 * time.Millisecond}
+	var copying atomic.Bool
+	cfg := rdma.Config{Provider: lab.Provider, CloseWait: 40 * time.Millisecond,
+		Log: failOnAbandoned(t, func(line string) { copying.CompareAndSwap(false, strings.HasSuffix(line, "copied")) })}
 	server, client := rdma.New(cfg), rdma.New(cfg)
 	defer server.Close()
 	defer client.Close()
@@ -58,8 +62,9 @@ func wholeLife(t *testing.T, lab *Lab, pool *mempool.Pool) error {
 	accepted := must(ln.Accept())
 	defer accepted.Close()
 	a, b := newEnd(dialled), newEnd(accepted)
+	a.hopeless, b.hopeless = copying.Load, copying.Load
 	defer closeOnFailure(a, b)()
-	if err := errors.Join(exchange(a, b, 60<<10), exchange(b, a, 10)); err != nil || !lab.Windows {
+	if err := errors.Join(exchange(a, b, 60<<10), exchange(b, a, 10)); err != nil {
 		return err
 	}
 	if err := place(pool, a, b, 100); err != nil {
@@ -72,7 +77,7 @@ func wholeLife(t *testing.T, lab *Lab, pool *mempool.Pool) error {
 	if !ok {
 		return errNoGrant
 	}
-	if err := exchange(b, a, 1); err != nil {
+	if err := reach(a, b, near); err != nil {
 		return err
 	}
 	return a.access(true, transport.Piece{Bytes: near.Bytes(), Buffer: near, Target: target})
@@ -93,6 +98,7 @@ func TestFailingEachCallLeaksNothing(t *testing.T) {
 					before := lab.Model.Calls()[name]
 					lab.Model.FailCall(name, n)
 					err := wholeLife(t, lab, pool)
+					awaitStragglers(lab.Counts, 0)
 					if objects := lab.Counts().Objects; objects != 0 || pool.Stats().Buffers != 0 || errors.Is(err, context.DeadlineExceeded) {
 						t.Fatalf("failing %s number %d left %d objects and %d buffers: %v", name, n, objects, pool.Stats().Buffers, err)
 					}
@@ -132,7 +138,7 @@ func TestLateSendCompletionsOverflowNothing(t *testing.T) {
 	onProfiles(t, func(t *testing.T, lab *Lab) {
 		a, b := lab.pair(t, rdma.Config{}).connect(t)
 		lab.Model.SetFaults(verbstest.Faults{HoldSendCompletions: true})
-		before, depth := lab.Counts().SendRequests, int64(min(64, lab.Model.Profile.QueueDepth))
+		before, depth := lab.Counts().SendRequests, int64(42)
 		check(t, together(func() error {
 			for range 200 {
 				if err := errors.Join(exchange(a, b, 10), exchange(b, a, 10)); err != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	patient  = time.Minute // as CloseWait, for tests that must not depend on speed
+	patient  = time.Hour // as CloseWait: waiting for what cannot come ends the test run
 	tinyPool = 1 << 20
 )
 
@@ -100,27 +100,26 @@ func manyConnections(t *testing.T, lab *Lab) {
 func churnKeepsCountsFlat(t *testing.T, lab *Lab) {
 	pool := newPool(t)
 	p := lab.pair(t, rdma.Config{})
-	_, keeper := p.connect(t) // keeps the devices open, so that nothing is cleaned up by their closing
+	keepersPeer, keeper := p.connect(t) // keeps the devices open, so that nothing is cleaned up by their closing
 	buffers := []*mempool.Buffer{must(pool.TryGet(100)), must(pool.TryGet(100))}
 	for _, b := range buffers { // either may be granted below, and stays registered from then on
-		if target, ok := keeper.Grant(b, b.Bytes()); ok {
-			keeper.revoke(target)
-		}
+		keeper.revoke(must(grant(keepersPeer, keeper, b, b.Bytes())))
 		b.Release()
 	}
 	Eventually(t, "both are free", func() bool { return pool.Stats().Buffers == 0 })
 	var objects, bytes int64
 	for i := range 500 {
 		a, b := p.connect(t)
-		if lab.Windows {
-			check(t, place(pool, a, b, 100))
-		}
+		check(t, place(pool, a, b, 100))
 		ends := [2]end{a, b}
 		ends[i%2].Close()
 		ends[1-i%2].Close()
+		if i > 10 {
+			awaitStragglers(lab.Counts, objects)
+		}
 		if now := lab.Counts(); i == 10 {
 			objects, bytes = now.Objects, now.RegisteredBytes
-		} else if i > 10 && (now.Objects != objects || now.RegisteredBytes != bytes) {
+		} else if i > 10 && (now.Objects > objects || now.RegisteredBytes != bytes) {
 			t.Fatalf("cycle %d: %d objects and %d bytes, after %d and %d", i, now.Objects, now.RegisteredBytes, objects, bytes)
 		}
 	}
@@ -136,9 +135,7 @@ func twoDevicesBehindOneListener(t *testing.T, lab *Lab) {
 		if got := b.Info(); got.Local.Host != lab.Addr(adapter).Host || got.Remote != a.Info().Local {
 			t.Errorf("adapter %d: accepted %+v, dialled %+v", adapter, got, a.Info())
 		}
-		if lab.Windows {
-			check(t, place(pool, a, b, 64<<10))
-		}
+		check(t, place(pool, a, b, 64<<10))
 		traffic = append(traffic, func() error { return exchange(b, a, 256<<10) })
 	}
 	check(t, together(traffic...))

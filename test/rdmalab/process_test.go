@@ -36,6 +36,8 @@ func playChild() {
 		fmt.Println(callAsNobody(ctx, 64<<10, xio.Config{}, uri))
 	case "64KiB-unforeseen":
 		fmt.Println(callAsNobody(ctx, 64<<10, xio.Config{MaxPinnedMemory: 1 << 30}, uri))
+	case "memlock":
+		fmt.Println(verbs.System().Memlock())
 	case "8MiB":
 		fmt.Println(callAsNobody(ctx, 8<<20, xio.Config{}, uri))
 	}
@@ -94,11 +96,21 @@ func TestGuestUnprivileged(t *testing.T) {
 	}
 }
 
+// Root of a user namespace has CAP_IPC_LOCK, and the kernel holds it to the limit all the same.
+func TestGuestMemlockBindsInAUserNamespace(t *testing.T) {
+	RequireGuest(t)
+	for wrapper, want := range map[string]string{"": "1048576 false\n", "unshare -Ur": "1048576 true\n"} {
+		if got := Shell(t, "ulimit -l 1024; %s='memlock -' %s %q", childVar, wrapper, must(os.Executable())); got != want {
+			t.Errorf("under %q the limit and whether it binds are %q", wrapper, got)
+		}
+	}
+}
+
 func TestGuestIncompleteInstallationHasARemedy(t *testing.T) {
 	RequireGuest(t)
 	for hide, want := range map[string][]string{
 		"--bind /dev/null /usr/lib/*/librdmacm.so.1": {"librdmacm.so.1", "install rdma-core"},
-		"-t tmpfs none /etc/libibverbs.d":            {"has RDMA device rxe0", "ibverbs-providers"},
+		"-t tmpfs none /etc/libibverbs.d":            {"has RDMA device " + Guest(t).Profile.Name + "0", "ibverbs-providers"},
 	} {
 		out := Shell(t, `%s='8MiB rdma://192.0.2.2:1' unshare -m sh -c 'mount %s && exec "$0"' %q`, childVar, hide, must(os.Executable()))
 		wantError(t, errors.New(out), append(want, verbs.ErrUnavailable.Error())...)
@@ -124,9 +136,7 @@ func TestGuestSubprocessesInheritNothing(t *testing.T) {
 func TestGuestPortDownIsNamedToTheDialler(t *testing.T) {
 	lab := Guest(t)
 	p := lab.pair(t, rdma.Config{})
-	Shell(t, "ip link set veth0 down")
-	defer Shell(t, "ip link set veth0 up; ip neigh replace 192.0.2.2 lladdr 02:00:00:00:00:01 dev veth0; "+
-		"ip neigh replace 192.0.2.1 lladdr 02:00:00:00:00:00 dev veth1")
+	lab.SetPort(0, false)
 	_, err := p.client.Dial(patience(t), p.target, nil)
 	wantError(t, err, "rdma link")
 }

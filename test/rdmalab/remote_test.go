@@ -51,7 +51,12 @@ func accessOneSidedly(t *testing.T, lab *Lab, memory func(*testing.T, int) *memp
 	exposure := must(owner.Expose(far.Segment(), xio.RemoteRead|xio.RemoteWrite))
 	defer exposure.Revoke(patience(t))
 	transfer := xio.Transfer{Handle: exposure.Handle(), Local: near.Segment()}
-	check(t, s.Read(patience(t), transfer)) // the first access fetches the key, and registers
+	// The first access fetches the key and registers. Some may be served while a side connection is made.
+	Eventually(t, "the adapter reads", func() bool {
+		before := lab.Counts().ReadBytes
+		check(t, s.Read(patience(t), transfer))
+		return lab.Counts().ReadBytes == before+size || !lab.reads()
+	})
 
 	data, before := noise(size), lab.Counts()
 	copy(near.Bytes(), data)
@@ -64,7 +69,7 @@ func accessOneSidedly(t *testing.T, lab *Lab, memory func(*testing.T, int) *memp
 	now := lab.Counts()
 	read, written, sent := now.ReadBytes-before.ReadBytes, now.WrittenBytes-before.WrittenBytes, now.SentBytes-before.SentBytes
 	t.Logf("%d bytes by READ, %d by WRITE, %d by SEND", read, written, sent)
-	served := !lab.Windows || lab.Model != nil && lab.Model.Profile.IWARP
+	served := !lab.reads()
 	if served != (read == 0) || !served && (read != size || written != size || sent > 1024) {
 		t.Errorf("the accesses should have been served by the owner: %v", served)
 	}

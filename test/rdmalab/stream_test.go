@@ -80,10 +80,10 @@ func listenersLastWordsArrive(t *testing.T, lab *Lab) {
 	}
 }
 
-// The model fails the test at any receiver-not-ready; Soft-RoCE counts them.
+// The model fails the test at any receiver-not-ready; Soft-RoCE counts them, and on iWARP one ends the connection.
 func slowReaderStopsWriterWithoutRNR(t *testing.T, lab *Lab) {
 	notReady := func() string {
-		if lab.Model != nil {
+		if lab.Model != nil || lab.Profile.IWARP {
 			return ""
 		}
 		return Shell(t, "cat /sys/class/infiniband/rxe[01]/ports/1/hw_counters/*rnr*")
@@ -101,19 +101,10 @@ func slowReaderStopsWriterWithoutRNR(t *testing.T, lab *Lab) {
 	}
 }
 
-func needWindows(t *testing.T, lab *Lab, pool *mempool.Pool, a, b end) {
-	if !lab.Windows {
-		if err := place(pool, a, b, 1); !errors.Is(err, errNoGrant) {
-			t.Fatalf("a device without windows gave a grant: %v", err)
-		}
-		t.Skip("the device has no windows, and rightly grants nothing")
-	}
-}
-
 func placesPayloads(t *testing.T, lab *Lab) {
 	pool := newPool(t)
+	lab, copied := lab.metered()
 	a, b := lab.pair(t, rdma.Config{}).connect(t)
-	needWindows(t, lab, pool, a, b)
 	for _, n := range []int{1, 4097, 1 << 20, 5<<20 + 1} {
 		check(t, place(pool, a, b, n))
 		check(t, place(pool, b, a, n))
@@ -121,39 +112,105 @@ func placesPayloads(t *testing.T, lab *Lab) {
 	for n := range 150 { // more sizes than are kept registered where windows are loose
 		check(t, place(pool, a, b, 4200+n))
 	}
-	check(t, place(pool, a, b, 4097))
+	const size = packetSize + 1
+	check(t, place(pool, a, b, size))
 	before := lab.Counts()
+	copied.Store(0)
 	for range 300 { // more than a window has keys
-		check(t, place(pool, a, b, 4097))
+		check(t, place(pool, a, b, size))
 	}
-	if now := lab.Counts(); now.Registrations > before.Registrations+8 || now.SentBytes-before.SentBytes > 300*64 || now.WrittenBytes-before.WrittenBytes != 300*4097 {
-		t.Errorf("payloads were copied or registered: from %+v to %+v", before, now)
+	now := lab.Counts()
+	if moved := now.SentBytes + now.WrittenBytes - before.SentBytes - before.WrittenBytes - copied.Load(); now.Registrations > before.Registrations+8 ||
+		copied.Load() > 300*64 || moved != 300*size || lab.Windows != (now.WrittenBytes > before.WrittenBytes) {
+		t.Errorf("payloads were copied or registered: from %+v to %+v, with %d bytes in packets", before, now, copied.Load())
 	}
 	wrapped := mempool.Wrap(make([]byte, 64), nil)
 	defer wrapped.Release()
-	if _, ok := b.Grant(wrapped, wrapped.Bytes()); ok || a.CanPlace(wrapped) || a.CanPlace(nil) {
+	_, exposed := b.Expose(wrapped, wrapped.Bytes(), false, true)
+	if _, ok := b.Grant(wrapped, wrapped.Bytes()); ok || exposed || a.CanPlace(wrapped) || a.CanPlace(nil) {
 		t.Error("memory of the Go heap was offered to the device")
+	}
+}
+
+// Each end's inbox waits for pieces while it has no link credit to say that it is ready for them.
+func placesBothWaysAtOnce(t *testing.T, lab *Lab) {
+	const size, chunk, grants = 256 << 10, 4 << 10, 3
+	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{}).connect(t)
+	var actors []func() error
+	for _, ends := range [][2]end{{a, b}, {b, a}} {
+		from, to := ends[0], ends[1]
+		source, sink := must(pool.TryGet(grants*size)), must(pool.TryGet(grants*size))
+		defer source.Release()
+		defer sink.Release()
+		copy(source.Bytes(), noise(grants*size))
+		var targets [grants]transport.Target
+		for i := range targets {
+			targets[i] = must(grant(from, to, sink, sink.Bytes()[i*size:][:size]))
+		}
+		var pieces []transport.Piece
+		order := rand.New(rand.NewPCG(1, 2)).Perm(grants * size / chunk)
+		for _, n := range order {
+			target := targets[n*chunk/size]
+			target.Addr += uint64(n * chunk % size)
+			pieces = append(pieces, transport.Piece{Bytes: source.Bytes()[n*chunk:][:chunk], Buffer: source, Placed: true, Target: target},
+				transport.Piece{Bytes: []byte{byte(n)}})
+		}
+		actors = append(actors, func() error { return from.send(pieces...) }, func() error {
+			for _, n := range order {
+				if err := to.expect([]byte{byte(n)}); err != nil {
+					return err
+				} else if !bytes.Equal(sink.Bytes()[n*chunk:][:chunk], source.Bytes()[n*chunk:][:chunk]) {
+					t.Errorf("the stream overtook piece %d", n)
+				}
+			}
+			return nil
+		})
+	}
+	check(t, together(actors...))
+}
+
+func closeDeliversPlacedPieces(t *testing.T, lab *Lab) {
+	const size = 64 << 10
+	pool := newPool(t)
+	a, b := lab.pair(t, rdma.Config{CloseWait: patient}).connect(t)
+	source, sink := must(pool.TryGet(size)), must(pool.TryGet(size))
+	defer source.Release()
+	defer sink.Release()
+	copy(source.Bytes(), noise(size))
+	target := must(grant(a, b, sink, sink.Bytes()))
+	check(t, a.send(transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target}, transport.Piece{Bytes: []byte{7}}))
+	a.Close()
+	check(t, b.expect([]byte{7}))
+	if err := b.failure(); !errors.Is(err, io.EOF) || !bytes.Equal(source.Bytes(), sink.Bytes()) {
+		t.Errorf("the payload is damaged, or the end is %v", err)
 	}
 }
 
 // The owner makes no call meanwhile, and the vector is longer than the send queue.
 func accessesOneSidedly(t *testing.T, lab *Lab) {
+	pool := newPool(t)
+	p := lab.pair(t, rdma.Config{})
+	a, b := p.connect(t)
+	accessVector(t, lab, pool, a, b)
+	a, b = p.connect(t)
+	accessVector(t, lab, pool, b, a)
+}
+
+func accessVector(t *testing.T, lab *Lab, pool *mempool.Pool, a, b end) {
 	const blocks, block = 200, 512
 	const size = blocks*block + 1<<20 + 1
-	pool := newPool(t)
-	a, b := lab.pair(t, rdma.Config{}).connect(t)
-	needWindows(t, lab, pool, a, b)
 	far, near := must(pool.TryGet(size)), must(pool.TryGet(size))
 	defer far.Release()
 	defer near.Release()
 	for _, write := range []bool{true, false} {
 		target, ok := b.Expose(far, far.Bytes(), !write, write)
-		if iwarp := lab.Model != nil && lab.Model.Profile.IWARP; ok != (write || !iwarp) {
+		if ok != (write || lab.reads()) {
 			t.Fatalf("Expose for writing=%v: %v", write, ok)
 		} else if !ok {
 			return
 		}
-		check(t, exchange(b, a, 1))
+		check(t, reach(a, b, near))
 		var pieces []transport.Piece
 		for at := 0; at < size; {
 			n := block
@@ -171,8 +228,8 @@ func accessesOneSidedly(t *testing.T, lab *Lab) {
 			t.Errorf("writing=%v: the data differ, or were not moved by the device: from %+v to %+v", write, before, now)
 		}
 		if !write {
-			wantError(t, a.access(true, pieces[0]), "remote access error") // it is exposed for reading only
-			wantError(t, a.access(false, pieces[0]), "remote access error")
+			wantError(t, a.access(true, pieces[0]), lab.accessError()) // it is exposed for reading only
+			wantError(t, a.access(false, pieces[0]), lab.accessError())
 		}
 	}
 }
@@ -181,11 +238,9 @@ func accessesOneSidedly(t *testing.T, lab *Lab) {
 func loneWriteIsReleased(t *testing.T, lab *Lab) {
 	pool := newPool(t)
 	a, b := lab.pair(t, rdma.Config{}).connect(t)
-	needWindows(t, lab, pool, a, b)
 	source, sink := must(pool.TryGet(4096)), must(pool.TryGet(4096))
-	target, _ := b.Grant(sink, sink.Bytes())
+	target := must(grant(a, b, sink, sink.Bytes()))
 	sink.Release()
-	check(t, exchange(b, a, 1))
 	check(t, a.send(transport.Piece{Bytes: source.Bytes(), Buffer: source, Placed: true, Target: target}))
 	source.Release()
 	Eventually(t, "only the granted buffer is held", func() bool { return pool.Stats().Buffers == 1 })
@@ -195,7 +250,6 @@ func loneWriteIsReleased(t *testing.T, lab *Lab) {
 func deadPathEndsRevocation(t *testing.T, lab *Lab) {
 	pool := newPool(t)
 	a, b := lab.pair(t, rdma.Config{}).connect(t)
-	needWindows(t, lab, pool, a, b)
 	source, sink := must(pool.TryGet(4096)), must(pool.TryGet(4096))
 	defer source.Release()
 	defer sink.Release()

@@ -21,7 +21,6 @@ var expected = []skip{
 	// These scenarios mean nothing on some transports, and run on the others.
 	{"^Test(TLS|InMemory|Conformance)/", "no other process can reach this network"},
 	{"^Test(TLS|InMemory|Conformance)/", "allocates"},
-	{"", "the device has no windows"},
 
 	// A correct host may have, or lack, what these need.
 	{"", "this host has RDMA"},

@@ -1,6 +1,8 @@
 package rdma
 
 import (
+	"cmp"
+
 	"github.com/goxio/goxio/internal/ring"
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/verbs"
@@ -13,6 +15,7 @@ type accesses struct {
 	alarm       *alarm
 	settler     *settler
 	maxRequests int
+	reserved    int // places of the send queue that they leave to others
 	maxLength   int // of one request
 
 	queued   ring.Ring[*access] // until they complete, which they do in order
@@ -21,7 +24,7 @@ type accesses struct {
 	bytes    int // of requests
 }
 
-// An access is one call of Access.
+// An access is the share of a call of Access that goes through one connection.
 type access struct {
 	op      verbs.Op
 	rest    []part // not staged yet
@@ -29,6 +32,8 @@ type access struct {
 	done    func(error)
 }
 
+// A part without bytes is a READ of none. Its answer proves that the WRITEs before it have
+// arrived, which on iWARP their completions do not.
 type part struct {
 	local  verbs.Segment
 	target transport.Target
@@ -39,7 +44,22 @@ type accessRequest struct {
 	last   bool // of its access
 }
 
-func (as *accesses) add(a *access) {
+func newAccess(write bool, pieces int) *access {
+	a := &access{op: verbs.OpRead, rest: make([]part, 0, pieces+1), buffers: make([]*mempool.Buffer, 0, pieces)}
+	if write {
+		a.op = verbs.OpWrite
+	}
+	return a
+}
+
+// add takes a piece whose local key is key.
+func (a *access) add(piece transport.Piece, key uint32) {
+	a.rest = append(a.rest, part{verbs.Segment{Bytes: piece.Bytes, Key: key}, piece.Target})
+	a.buffers = append(a.buffers, piece.Buffer)
+}
+
+func (as *accesses) add(a *access, done func(error)) {
+	a.done = done
 	for _, b := range a.buffers {
 		b.Retain()
 	}
@@ -48,7 +68,7 @@ func (as *accesses) add(a *access) {
 }
 
 func (as *accesses) stage(q *sendQueue) {
-	for as.staged < as.queued.Last() && q.room() > reservedSends && as.requests.Len() < as.maxRequests && as.bytes < maxPlacing {
+	for as.staged < as.queued.Last() && q.room() > as.reserved && as.requests.Len() < as.maxRequests && as.bytes < maxPlacing {
 		a := *as.queued.At(as.staged + 1)
 		next := &a.rest[0]
 		now, n := *next, min(len(next.local.Bytes), as.maxLength)
@@ -62,7 +82,11 @@ func (as *accesses) stage(q *sendQueue) {
 		}
 		as.requests.Push(accessRequest{n, last})
 		as.bytes += n
-		q.stage(verbs.SendRequest{Op: a.op, Signaled: last, Addr: now.target.Addr, Key: now.target.Key}, now.local, as)
+		op := a.op
+		if n == 0 {
+			op = verbs.OpRead
+		}
+		q.stage(verbs.SendRequest{Op: op, Signaled: last, Addr: now.target.Addr, Key: now.target.Key}, now.local, as)
 	}
 }
 
@@ -88,5 +112,37 @@ func (as *accesses) end(err error, release bool) {
 func (as *accesses) close(cause error, release bool) {
 	for as.queued.Len() > 0 {
 		as.end(cause, release)
+	}
+}
+
+// sortAccess divides pieces by the connection that reaches them.
+func sortAccess(write bool, pieces []transport.Piece, slabs *payloads, withSides bool) (direct, aside *access, err error) {
+	for _, piece := range pieces {
+		slab, err := slabs.Key(piece.Buffer)
+		if err != nil {
+			return nil, nil, err
+		}
+		a := &direct
+		if withSides && piece.Target.Addr&viaSide != 0 {
+			a, piece.Target.Addr = &aside, piece.Target.Addr&^viaSide
+		}
+		if *a == nil {
+			*a = newAccess(write, len(pieces))
+		}
+		(*a).add(piece, slab.key)
+	}
+	if write && aside != nil { // the stream does not follow these WRITEs
+		aside.rest = append(aside.rest, part{target: aside.rest[0].target})
+	}
+	return direct, aside, nil
+}
+
+// afterBoth returns a function whose second call runs done. The settler makes one call at a time.
+func afterBoth(done func(error)) func(error) {
+	var outcomes []error
+	return func(err error) {
+		if outcomes = append(outcomes, err); len(outcomes) == 2 {
+			done(cmp.Or(outcomes...))
+		}
 	}
 }

@@ -9,56 +9,101 @@ import (
 // Close must not be called from the function given to Revoke, which it waits for.
 func (h *handle) Close() error {
 	h.closeOnce.Do(func() {
+		t := h.device.transport
+		t.forget(h)
 		h.dismantle()
-		h.device.transport.closeID(h.stream.id)
-		h.log.Trace("rdma handle closed")
+		h.afterAttempts(func() {
+			h.release()
+			t.closeID(h.stream.id) // last, since it keeps the adapter open
+			h.log.Trace("rdma handle closed")
+		})
 	})
 	return nil
 }
 
-// dismantle undoes as much of build as was done. It leaves the ID, which keeps the
-// adapter open until the rest is gone.
+// afterAttempts calls then once no connect or accept is under way. The link has ended, which
+// hurries them, except on iWARP: there then runs later, and the caller is not kept waiting.
+func (h *handle) afterAttempts(then func()) {
+	if !h.device.limits.IWARP || h.attempts.idle() {
+		h.attempts.wait()
+		then()
+		return
+	}
+	stragglers := &h.device.transport.stragglers
+	stragglers.begin()
+	go func() {
+		defer stragglers.end()
+		h.attempts.wait()
+		then()
+	}()
+}
+
+// dismantle ends the connections, and settles all that they held.
 func (h *handle) dismantle() {
-	d := h.device
 	if h.stream.qp == nil {
 		h.outbox.close()
-	} else {
-		h.drain()
-		for _, w := range h.windows.all { // first, since a bound one holds on to its QP
-			d.transport.destroy(w)
+		return
+	}
+	h.drain()
+	t := h.device.transport
+	for _, w := range h.windows.all { // first, since a bound one holds on to its QP
+		t.destroy(w)
+	}
+	gone := true
+	for p := range h.pairs {
+		if gone = p.destroy(h.device) && gone; p != &h.stream {
+			t.closeID(p.id)
 		}
-		h.reclaim(h.stream.destroy(d.transport))
-		h.settler.idle.Wait()
 	}
+	h.reclaim(gone)
+	h.settler.idle.Wait()
+}
+
+// release gives back the link's share of the device.
+func (h *handle) release() {
+	h.domain.close(h.device.transport)
 	if h.group != nil {
-		d.leave(h.group)
+		h.device.leave(h.group)
 	}
-	d.release()
+	h.device.release()
 }
 
 // drain lets written bytes leave, disconnects, and waits for the flush of the rest.
 func (h *handle) drain() {
-	g, p, limit := h.group, &h.stream, h.device.transport.cfg.CloseWait
+	g, limit := h.group, h.device.transport.cfg.CloseWait
 	g.mu.Lock()
 	defer g.unlock()
 	sound := h.health.sound()
-	h.health.show(net.ErrClosed) // from here on, nothing new is staged
+	h.health.show(net.ErrClosed) // from here on, nothing new is staged or attached
 	h.wakeAll()
 	if sound {
-		h.await(limit, func() bool { return p.sends.empty() || h.health.stopped })
+		h.stream.sends.confirm()
+		h.post()
+		h.await(limit, func() bool { return h.stream.sends.empty() && h.departures.empty() || h.health.stopped })
 	}
-	if h.health.stopped = true; p.joined {
-		g.unlock()
-		_ = p.id.Disconnect() // whatever it says, the rest must be done
-		g.mu.Lock()
+	h.health.stopped = true
+	for p := range h.pairs {
+		if p.joined {
+			g.unlock()
+			_ = p.id.Disconnect() // whatever it says, the rest must be done
+			g.mu.Lock()
+		}
+		p.stop()
 	}
-	if p.stop(); p.joined && p.broken {
-		g.poll(false) // some devices make flush completions only when asked, and send no event
-		// Until the last-WQE event the QP may hold a shared receive. Not every device sends it.
-		sharing := g.shared != nil && h.device.reportsLastWQE.Load()
-		h.await(limit/4, func() bool { return p.sends.flushed() && (p.lastWQE || !sharing) })
+	g.poll(false) // some devices make flush completions only when asked, and send no event
+	// Until the last-WQE event the QP may hold a shared receive. Not every device sends it.
+	sharing := g.shared != nil && h.device.reportsLastWQE.Load()
+	h.await(limit/4, func() bool {
+		for p := range h.pairs {
+			if p.joined && p.broken && (!p.sends.flushed() || sharing && p == &h.stream && !p.lastWQE) {
+				return false
+			}
+		}
+		return true
+	})
+	for p := range h.pairs {
+		p.detach(g)
 	}
-	p.detach(g)
 }
 
 // await is called with the group's lock, and returns with it. It gives up on a device that has failed.
@@ -69,17 +114,14 @@ func (h *handle) await(limit time.Duration, done func() bool) {
 	}
 }
 
-// reclaim settles what the QP held. If it could not be destroyed, the device may still
-// use that memory: revocations are answered, but no buffer is given back.
+// reclaim gives back what the queue pairs held, if release says that they are destroyed.
 func (h *handle) reclaim(release bool) {
 	g := h.group
 	g.mu.Lock()
 	defer g.unlock()
 	g.poll(false) // other devices leave completions behind, which must not crowd out a successor's
 	h.opening.end(&g.alarm)
-	h.placements.close(release)
-	h.accesses.close(h.health.err, release)
-	h.windows.close(release)
+	h.returnBuffers(h.health.err, release)
 	h.inbox.close()
 	if release {
 		h.outbox.close()

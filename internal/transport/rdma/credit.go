@@ -9,6 +9,7 @@ const (
 	baseWindow      = 2 // packets that a peer may always have under way
 	maxWindow       = 32
 	controlReceives = 1
+	readyReceives   = 1 // once there is a payload connection
 )
 
 // linkCredits is the account of a link's credits. One is the right to send one data packet,

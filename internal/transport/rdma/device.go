@@ -12,12 +12,11 @@ import (
 
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/verbs"
-	"github.com/goxio/goxio/mempool"
 )
 
 const (
-	maxSpread    = 4 // groups that handles are spread over before they share one
-	maxSendDepth = 64
+	maxSpread    = 4  // groups that handles are spread over before they share one
+	maxSendDepth = 42 // with the largest inline size, the most that mlx5 fits in 16 KiB
 )
 
 // A device is what the handles on one adapter share. It lives as long as they do, so an
@@ -28,6 +27,7 @@ type device struct {
 	key       any
 	log       *trace.Log
 	limits    verbs.Limits
+	can       Abilities
 	users     int // guarded by Transport.devicesMu
 
 	sendDepth, maxWindow, groupSize int
@@ -64,20 +64,20 @@ func (d *device) open(id verbs.ID) (err error) {
 	if d.Device, err = id.OpenDevice(d.onEvent); err != nil {
 		return err
 	}
-	d.limits = d.Limits()
+	d.limits, d.can = d.Limits(), abilitiesOf(d.Device, d.transport)
 	d.log = d.transport.cfg.Log.With(zap.String("device", d.limits.Name))
 	d.sendDepth = min(maxSendDepth, d.limits.QueueDepth)
-	d.maxWindow = min(maxWindow, d.limits.QueueDepth-1)
+	d.maxWindow = min(maxWindow, d.limits.QueueDepth-controlReceives-readyReceives)
 	d.groupSize = max(1, min(maxGroupSize, d.limits.CQEntries/d.completionsPerHandle()))
 	d.slots.device = d
-	d.payloads.device, d.payloads.Registrar = d, mempool.NewRegistrar(d.payloads.registerSlab, d.payloads.deregisterSlab)
-	d.log.Debug("rdma device opened", zap.Bool("iwarp", d.limits.IWARP), zap.Bool("windows", d.limits.Windows),
-		zap.Int("srq_depth", d.limits.SRQDepth), zap.Int64("max_pinned", d.transport.pins.limit))
+	d.payloads.open(d)
+	d.log.Debug("rdma device opened", zap.Bool("iwarp", d.limits.IWARP), zap.Bool("windows", d.can.Windows),
+		zap.Bool("srq", d.can.SharedReceives), zap.Int("srq_depth", d.limits.SRQDepth), zap.Int64("max_pinned", d.transport.pins.limit))
 	return nil
 }
 
-func (d *device) receiveDepth() int         { return d.maxWindow + controlReceives }
-func (d *device) completionsPerHandle() int { return d.sendDepth + d.receiveDepth() }
+func (d *device) receiveDepth() int         { return d.maxWindow + controlReceives + readyReceives }
+func (d *device) completionsPerHandle() int { return d.sendDepth + d.receiveDepth() + sideCompletions }
 
 func (d *device) release() {
 	t := d.transport
@@ -89,16 +89,16 @@ func (d *device) release() {
 	if t.devices[d.key] == d {
 		delete(t.devices, d.key)
 	}
-	d.payloads.Close()
+	d.payloads.close()
 	d.slots.close()
 	t.destroy(d.Device)
 	d.log.Debug("rdma device closed")
 }
 
-func (d *device) register(use string, memory []byte, access verbs.Access) (region verbs.Region, err error) {
+func (d *device) register(in verbs.Domain, use string, memory []byte, access verbs.Access) (region verbs.Region, err error) {
 	start := time.Now()
 	err = d.transport.pins.pin(int64(len(memory)), func() error {
-		region, err = d.Register(memory, access)
+		region, err = in.Register(memory, access|verbs.RelaxedOrdering)
 		return err
 	})
 	if err == nil {
@@ -107,8 +107,8 @@ func (d *device) register(use string, memory []byte, access verbs.Access) (regio
 	return region, err
 }
 
-func (d *device) deregister(region verbs.Region, size int64) bool {
-	gone := d.transport.destroy(region)
+func (d *device) deregister(region verbs.Region, size int64) (gone bool) {
+	gone = d.transport.destroy(region)
 	if gone {
 		d.transport.pins.unpin(size)
 	}

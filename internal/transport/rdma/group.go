@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	maxGroupSize = 20 // their completions fill a queue of 2,048 entries
+	maxGroupSize = 14 // their completions fill a queue of 2,048 entries
 	pollBatch    = 64
 	ackBatch     = 1024
 )
@@ -47,18 +47,19 @@ type group struct {
 
 func newGroup(d *device) (*group, error) {
 	g := &group{device: d, pairs: map[uint32]*queuePair{}}
+	g.alarm.recheck = g.recheck
 	pins := d.transport.pins
-	err := pins.pin(g.cqBytes(), func() (err error) {
+	err := pins.pin(cqBytes(g.cqEntries()), func() (err error) {
 		g.cq, err = d.CreateCQ(g.cqEntries(), g.onEvents)
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	if g.srqDepth() > d.limits.SRQDepth {
+	if !d.can.SharedReceives || g.srqDepth() > d.limits.SRQDepth {
 		return g, nil
 	}
-	err = pins.pin(g.srqBytes(), func() (err error) {
+	err = pins.pin(srqBytes(g.srqDepth()), func() (err error) {
 		g.srq, err = d.CreateSRQ(g.srqDepth())
 		return err
 	})
@@ -70,24 +71,23 @@ func newGroup(d *device) (*group, error) {
 	return g, nil
 }
 
-func (g *group) cqEntries() int  { return g.device.groupSize * g.device.completionsPerHandle() }
-func (g *group) srqDepth() int   { return g.device.groupSize * g.device.receiveDepth() }
-func (g *group) cqBytes() int64  { return int64(g.cqEntries()) * pinnedPerCompletion }
-func (g *group) srqBytes() int64 { return int64(g.srqDepth()) * pinnedPerReceive }
+func (g *group) cqEntries() int { return g.device.groupSize * g.device.completionsPerHandle() }
+func (g *group) srqDepth() int  { return g.device.groupSize * g.device.receiveDepth() }
 
 func (g *group) close() {
 	t := g.device.transport
 	g.mu.Lock()
 	g.failed.Store(true) // calls on closed handles must not poll
+	g.alarm.endRest()
 	g.mu.Unlock()
 	g.cq.Stop()
 	g.cq.Ack(g.unacked)
 	if g.shared != nil && t.destroy(g.srq) {
 		g.shared.close()
-		t.pins.unpin(g.srqBytes())
+		t.pins.unpin(srqBytes(g.srqDepth()))
 	}
 	if t.destroy(g.cq) {
-		t.pins.unpin(g.cqBytes())
+		t.pins.unpin(cqBytes(g.cqEntries()))
 	}
 }
 
@@ -98,8 +98,14 @@ func (g *group) onEvents(n int) {
 		g.cq.Ack(g.unacked)
 		g.unacked = 0
 	}
-	g.alarm.armed = false
+	g.alarm.rang()
 	g.poll(false)
+}
+
+func (g *group) recheck() {
+	g.mu.Lock()
+	defer g.unlock()
+	g.alarm.review()
 }
 
 func (g *group) unlock() { g.unlockAndSettle(nil) }

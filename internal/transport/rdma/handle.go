@@ -9,7 +9,7 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 )
 
-// A handle is one link. It joins the parts below, which its group's lock guards.
+// A handle is one link. It joins the parts from health on, which its group's lock guards.
 type handle struct {
 	device    *device
 	group     *group
@@ -18,16 +18,16 @@ type handle struct {
 	port      port
 	ready     atomic.Bool // Read has something to return
 	closeOnce sync.Once
+	attempts  tasks // to connect or accept
 
-	health     health
-	stream     queuePair
-	credits    linkCredits
-	inbox      inbox
-	outbox     outbox
-	placements placements
-	windows    windows
-	accesses   accesses
-	settler    *settler
+	health  health
+	stream  queuePair
+	credits linkCredits
+	inbox   inbox
+	outbox  outbox
+	memory
+	sides   sides
+	settler *settler
 
 	reader, writer, closer waiter
 	opening                opening
@@ -50,23 +50,31 @@ func (h *handle) Read(direct, buf []byte) (int, error) {
 		return 0, nil // a spinning reader must not queue up behind its neighbours
 	}
 	defer g.unlockAndSettle(h.settler)
-	if h.health.err == nil && h.inbox.empty() {
+	if h.health.err == nil && !h.inbox.readable() {
 		g.poll(false)
 	}
-	if h.health.cause != nil && h.health.err == nil && h.inbox.empty() {
+	if h.health.cause != nil && h.health.err == nil && h.inbox.spent() {
 		h.fail(h.health.cause)
 	}
 	if h.health.err != nil {
 		return 0, h.health.err
 	}
+	if !h.inbox.readable() {
+		h.ready.Store(false)
+		g.alarm.polledInVain()
+		return 0, nil
+	}
 	n := h.inbox.read(direct)
 	n += h.inbox.read(buf)
-	if n > 0 {
-		race.Order()
-		h.ready.Store(!h.inbox.empty() || h.health.cause != nil)
-		h.pump()
-	}
+	race.Order()
+	h.ready.Store(h.hasNews())
+	h.pump()
 	return n, nil
+}
+
+// hasNews reports whether Read has something to return.
+func (h *handle) hasNews() bool {
+	return h.inbox.readable() || h.health.cause != nil && h.inbox.spent()
 }
 
 func (h *handle) WaitRead() error {
@@ -85,7 +93,7 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 	race.Order()
 	n, all := h.pack(pieces)
 	if n == 0 && !all && h.health.sound() {
-		h.post()
+		h.pump()
 		g.poll(false)
 		n, all = h.pack(pieces)
 	}
@@ -116,7 +124,7 @@ func (h *handle) pack(pieces []transport.Piece) (n int, all bool) {
 	for i := range pieces {
 		piece, taken := &pieces[i], 0
 		if piece.Placed {
-			taken = h.place(piece)
+			taken = h.place(&h.outbox, piece)
 		} else {
 			taken = h.outbox.write(piece.Bytes)
 		}
@@ -127,38 +135,32 @@ func (h *handle) pack(pieces []transport.Piece) (n int, all bool) {
 	return n, true
 }
 
-func (h *handle) place(piece *transport.Piece) int {
-	if len(piece.Bytes) == 0 {
-		return 0
-	}
-	slab, err := h.device.payloads.Key(piece.Buffer)
-	if err != nil {
-		h.fail(h.device.named(err))
-		return 0
-	}
-	h.outbox.seal()
-	return h.placements.write(&h.stream.sends, piece, slab.key, h.port.maxRequest)
-}
-
-// pump posts what does not wait for a Write: changes of windows, accesses, and link credits that the peer needs.
+// pump posts what does not wait for a Write. What was written before still leaves while
+// Close waits, so that a listener's last words get through.
 func (h *handle) pump() {
+	if h.sides.agreed && !h.health.stopped {
+		h.refused(h.sides.pump(&h.memory, h.inbox.receives, h.health.cause != nil))
+	}
 	if q := &h.stream.sends; h.health.sound() && q.open {
 		if h.windows.awaited() {
 			h.windows.stage(q)
 		}
-		if h.accesses.stage(q); h.credits.needsControl() {
-			h.outbox.stageControl()
-		}
+		h.accesses.stage(q)
+		h.outbox.stageControl(&h.landings)
 	}
 	h.post()
 }
 
-// post also works while Close waits, so that a listener's last words get through.
 func (h *handle) post() {
-	if h.health.stopped {
-		return
+	if !h.health.stopped {
+		h.refused(h.outbox.post(h.inbox.receives))
 	}
-	if err := h.outbox.post(h.inbox.receives); err != nil {
-		h.fail(h.device.named(err))
+}
+
+// refused takes the result of a post. Chelsio refuses all once the peer has closed, and the
+// bytes that came before must still be read.
+func (h *handle) refused(err error) {
+	if err != nil {
+		h.suspect(h.device.named(err))
 	}
 }

@@ -15,6 +15,7 @@ type inbox struct {
 	receives  *receiveQueue
 	extra     *budget.Budget // pays for a window above baseWindow
 	maxWindow int
+	landings  *landings
 
 	packets   ring.Ring[packet]
 	standing  int // receives that are reserved beside the window
@@ -25,6 +26,7 @@ type inbox struct {
 type packet struct {
 	slot   slot
 	unread []byte
+	after  uint64 // the piece that must land first, or 0
 }
 
 // open posts the first receives, for which the offer gives link credits.
@@ -36,7 +38,25 @@ func (in *inbox) open() error {
 	return in.receives.post()
 }
 
+// expectReadyPackets sets their receive aside.
+func (in *inbox) expectReadyPackets() error {
+	if in.standing == controlReceives {
+		if err := in.receives.reserve(readyReceives, false); err != nil {
+			return err
+		}
+		in.standing += readyReceives
+	}
+	return in.receives.post()
+}
+
 func (in *inbox) empty() bool { return in.packets.Len() == 0 }
+
+func (in *inbox) readable() bool {
+	return !in.empty() && in.packets.At(in.packets.First()).after <= in.landings.landed()
+}
+
+// spent reports whether nothing that has arrived is still to be read.
+func (in *inbox) spent() bool { return in.empty() || in.landings.cut && !in.readable() }
 
 // add takes a data packet. If its sender starved, the window doubles as far as memory allows.
 func (in *inbox) add(p packet, starved bool) {
@@ -56,7 +76,7 @@ func (in *inbox) add(p packet, starved bool) {
 }
 
 func (in *inbox) read(p []byte) (n int) {
-	for n < len(p) && !in.empty() {
+	for n < len(p) && in.readable() {
 		first := in.packets.At(in.packets.First())
 		copied := copy(p[n:], first.unread)
 		n += copied

@@ -19,6 +19,7 @@ import (
 
 const (
 	backlog        = 1024 // requests that wait for an answer, and handles that wait for Accept
+	portTries      = 8
 	rebindInterval = 100 * time.Millisecond
 )
 
@@ -27,12 +28,12 @@ var (
 	errListenerClosing = errors.New("the listener is closing")
 )
 
-// A listener answers requests on a goroutine of its own, which owns id.
+// A listener answers requests on a goroutine of its own, which owns ids.
 type listener struct {
 	transport *Transport
 	log       *trace.Log
-	bound     netip.AddrPort
-	id        verbs.ID // nil while its device is away
+	bound     route      // to itself
+	ids       []verbs.ID // none while its device is away
 	refusals  atomic.Uint64
 
 	lost     chan struct{}
@@ -52,32 +53,63 @@ func (t *Transport) Listen(ctx context.Context, addr transport.Address) (transpo
 		transport: t, lost: make(chan struct{}, 1), stop: make(chan struct{}),
 		requests: make(chan verbs.Event, backlog), accepted: make(chan *handle, backlog),
 	}
-	l.mu.Lock() // holds back requests
-	defer l.mu.Unlock()
-	var err error
-	if l.id, err = eachAddress(ctx, t, addr, l.bind); err != nil {
+	routes, err := t.routesTo(ctx, addr)
+	if err != nil {
 		return nil, err
 	}
-	l.bound, _ = l.id.Addrs()
+	l.mu.Lock() // holds back requests
+	defer l.mu.Unlock()
+	if l.bound, err = firstThatWorks(routes, l.bindAnyPort); err != nil {
+		return nil, err
+	}
 	l.log = t.cfg.Log.With(zap.Stringer("listener", l.Addr()))
 	l.serving.Go(l.serve)
 	return l, nil
 }
 
-func (l *listener) bind(addr netip.AddrPort) (verbs.ID, error) {
+// bindAnyPort allows for a chosen port being taken in the other family or, on iWARP, by TCP.
+func (l *listener) bindAnyPort(r route) (bound route, err error) {
+	for range portTries {
+		if bound, err = l.bind(r); r.to.Port() != 0 || !errors.Is(err, syscall.EADDRINUSE) {
+			break
+		}
+	}
+	return bound, err
+}
+
+// bind gives the IPv6 wildcard a second ID for IPv4, since an iWARP listener serves one family.
+func (l *listener) bind(r route) (bound route, err error) {
+	both := r.to.Addr() == netip.IPv6Unspecified()
+	if err = l.listenOn(r, both); err == nil {
+		r.to, _ = l.ids[0].Addrs()
+	}
+	if err == nil && both {
+		err = l.listenOn(route{to: netip.AddrPortFrom(netip.IPv4Unspecified(), r.to.Port()), class: r.class}, false)
+	}
+	if err != nil {
+		l.unbind()
+	}
+	return r, withRemedy(err)
+}
+
+func (l *listener) listenOn(r route, oneFamily bool) error {
 	id, err := l.transport.newID(l.onEvent)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	err = id.Listen(addr, backlog)
-	if device, _ := id.Port(); err == nil && device == nil && !addr.Addr().IsUnspecified() {
+	if l.ids = append(l.ids, id); oneFamily {
+		err = id.KeepToFamily()
+	}
+	if err == nil && r.class.Set {
+		err = id.SetTrafficClass(r.class.TOS)
+	}
+	if err == nil {
+		err = id.Listen(r.to, backlog)
+	}
+	if device, _ := id.Port(); device == nil && r.to.Addr().IsLoopback() {
 		err = syscall.ENODEV // the kernel takes a loopback address for a wildcard
 	}
-	if err != nil {
-		l.transport.closeID(id)
-		return nil, withRemedy(err)
-	}
-	return id, nil
+	return err
 }
 
 func (l *listener) onEvent(e verbs.Event) {
@@ -131,8 +163,7 @@ func (l *listener) serve() {
 			l.log.Warn("rdma listener lost its device")
 			l.unbind()
 		case <-retry:
-			var err error
-			if l.id, err = l.bind(l.bound); err == nil {
+			if _, err := l.bind(l.bound); err == nil {
 				l.log.Info("rdma listener serves again")
 				continue
 			}
@@ -142,21 +173,29 @@ func (l *listener) serve() {
 }
 
 func (l *listener) unbind() {
-	if l.id != nil {
-		l.transport.closeID(l.id)
-		l.id = nil
+	for _, id := range l.ids {
+		l.transport.closeID(id)
 	}
+	l.ids = nil
 }
 
 func (l *listener) answer(request verbs.Event) {
 	traceEvent(l.log, request)
 	t, id := l.transport, request.ID
 	peer, err := decodeOffer(request.Params.Data)
-	if len(l.accepted) == backlog {
-		err = errBacklog
-	}
 	var h *handle
-	if err == nil {
+	switch {
+	case err != nil:
+	case peer.side > 0:
+		if h = t.find(peer.token); h != nil {
+			m := &sideMaker{handle: h, kind: sideKind(peer.side - 1)}
+			m.accept(id, request.Params, func(err error) { l.refuse(id, err) })
+			return
+		}
+		err = errors.New("the side connection belongs to no link")
+	case len(l.accepted) == backlog:
+		err = errBacklog
+	default:
 		h, err = t.newHandle(id, l.log)
 	}
 	if err != nil {
@@ -164,22 +203,28 @@ func (l *listener) answer(request verbs.Event) {
 		t.closeID(id)
 		return
 	}
-	if err := h.accept(peer, request.Params); err != nil {
+	// On InfiniBand and RoCE the request decides the class of both directions.
+	if class := l.bound.class; class.Set && peer.features&featureAnyClass != 0 && !h.device.limits.IWARP {
+		_ = id.Reject(encodeRefusal(classWanted(class.TOS))) // closing the ID rejects too
+	} else if err := h.accept(peer, request.Params); err != nil {
 		l.refuse(id, err)
-		h.Close()
+	} else {
+		l.accepted <- h
 		return
 	}
-	l.accepted <- h
+	h.Close()
 }
 
-// accept does not wait for Established: the first packet says as much, and may come sooner.
 func (h *handle) accept(peer offer, asked verbs.ConnParams) error {
+	t := h.device.transport
 	h.group.mu.Lock()
-	h.opening.accepted = true
-	h.takeOffer(peer)
+	h.opening.accepted, h.sides.listener = true, true
+	if h.takeOffer(peer); h.sides.agreed {
+		h.sides.token = t.register(h)
+	}
 	h.group.unlock()
-	h.device.transport.route(h.stream.id, h.onEvent)
-	return h.stream.join(h.group, offer{baseWindow, packetSize}.encode(), &asked)
+	t.route(h.stream.id, h.onEvent)
+	return h.stream.accept(h.group, h.offer().encode(), asked)
 }
 
 // refuse tells the dialler the cause, which it would otherwise never learn.
@@ -201,7 +246,8 @@ func (l *listener) Accept() (transport.Handle, error) {
 	return nil, net.ErrClosed
 }
 
-func (l *listener) Addr() transport.Address { return address(l.bound) }
+// Addr leaves out the traffic class: peers are told this address, and older ones would not know the option.
+func (l *listener) Addr() transport.Address { return address(l.bound.to) }
 
 func (l *listener) Close() error {
 	l.closing.Do(func() {

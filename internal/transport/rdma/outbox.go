@@ -6,8 +6,9 @@ import (
 	"github.com/goxio/goxio/internal/verbs"
 )
 
-// reservedSends are the places of the stream's send queue that only a control packet may take.
-const reservedSends = 1
+// reservedSends are the places of the stream's send queue that are kept for a control or
+// ready packet, and for Close.
+const reservedSends = 2
 
 // An outbox packs the stream into packets, and stages them under link credits.
 type outbox struct {
@@ -18,12 +19,15 @@ type outbox struct {
 	packetSize int
 	inline     int
 
-	own     slot // never lent, so that other links cannot stall this one
-	ownBusy bool
-	control controlBuffer
-	draft   slot // the packet that is being filled, up to its length
-	sent    ring.Ring[slot]
-	gave    bool // a staged packet gives link credits
+	own       slot // never lent, so that other links cannot stall this one
+	ownBusy   bool
+	control   controlBuffer
+	draft     slot            // the packet that is being filled, up to its length
+	announces bool            // draft does
+	sent      ring.Ring[slot] // until their completion
+	inlined   []slot          // until their post
+	wanted    byte            // the side connections to ask for
+	gave      bool            // a staged packet gives link credits, or says that a receive is free again
 }
 
 // controlBuffer is the end of the own slot, which no data packet reaches.
@@ -42,6 +46,15 @@ func (o *outbox) write(p []byte) (n int) {
 		}
 	}
 	return n
+}
+
+// announce starts a packet with a.
+func (o *outbox) announce(a announcement) bool {
+	o.seal()
+	if o.announces = o.begin(); o.announces {
+		o.draft.Bytes = a.append(o.draft.Bytes)
+	}
+	return o.announces
 }
 
 func (o *outbox) begin() bool {
@@ -63,20 +76,41 @@ func (o *outbox) begin() bool {
 	return true
 }
 
+// seal asks for no completion of an inline packet, which would only wake a parked reader.
 func (o *outbox) seal() {
-	if len(o.draft.Bytes) > 0 {
+	if len(o.draft.Bytes) == 0 {
+		return
+	}
+	head := o.credits.send(false)
+	if head.wanted = o.wanted; o.announces {
+		head.flags |= flagAnnouncement
+	}
+	if len(o.draft.Bytes) <= o.inline {
+		o.inlined = append(o.inlined, o.draft)
+		o.stage(head, o.draft, nil)
+	} else {
 		o.sent.Push(o.draft)
-		o.stage(o.credits.send(false), o.draft, o)
-		o.draft = slot{}
+		o.stage(head, o.draft, o)
+	}
+	o.draft, o.announces, o.wanted = slot{}, false, 0
+}
+
+// stageControl stages a ready packet or else a control packet, if one is due and the last
+// has left the send queue.
+func (o *outbox) stageControl(ls *landings) {
+	if o.control.busy {
+		return
+	}
+	if released := ls.release(); released > 0 {
+		o.stageBare(header{released: byte(released)})
+	} else if o.credits.needsControl() {
+		o.stageBare(o.credits.send(true))
 	}
 }
 
-// stageControl stages a control packet, unless the last is still in the send queue.
-func (o *outbox) stageControl() {
-	if !o.control.busy {
-		o.control.busy = true
-		o.stage(o.credits.send(true), slot{Bytes: o.own.Bytes[packetSize:], Key: o.own.Key}, &o.control)
-	}
+func (o *outbox) stageBare(head header) {
+	o.control.busy = true
+	o.stage(head, slot{Bytes: o.own.Bytes[packetSize:], Key: o.own.Key}, &o.control)
 }
 
 func (o *outbox) stage(head header, packet slot, by requester) {
@@ -93,11 +127,23 @@ func (o *outbox) post(receives *receiveQueue) error {
 			return err
 		}
 	}
-	return o.queue.post()
+	err := o.queue.post()
+	if o.queue.open {
+		o.freeInlined()
+	}
+	return err
 }
 
-func (o *outbox) retire() {
-	s := o.sent.Pop()
+func (o *outbox) freeInlined() {
+	for _, s := range o.inlined {
+		o.free(s)
+	}
+	o.inlined = o.inlined[:0]
+}
+
+func (o *outbox) retire() { o.free(o.sent.Pop()) }
+
+func (o *outbox) free(s slot) {
 	if &s.Bytes[0] == &o.own.Bytes[0] {
 		o.ownBusy = false
 		return
@@ -108,6 +154,7 @@ func (o *outbox) retire() {
 
 // close gives back the slots, which the device must have let go of.
 func (o *outbox) close() {
+	o.freeInlined()
 	for o.sent.Len() > 0 {
 		o.retire()
 	}

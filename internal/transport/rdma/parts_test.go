@@ -99,6 +99,23 @@ func TestSendQueueFreesPlacesOnlyOnSuccess(t *testing.T) {
 	}
 }
 
+func TestSendQueueSignalsOnlyWhenItMust(t *testing.T) {
+	b := newBench(8, 0)
+	for range 5 {
+		b.queue.stage(verbs.SendRequest{Op: verbs.OpWrite}, verbs.Segment{}, nil)
+		_ = b.queue.post()
+	}
+	b.queue.confirm()
+	b.finish()
+	var signalled []bool
+	for _, r := range b.posted {
+		signalled = append(signalled, r.Signaled)
+	}
+	if want := []bool{false, false, false, true, false, true}; !slices.Equal(signalled, want) {
+		t.Errorf("signalled: %v, want %v", signalled, want)
+	}
+}
+
 // Two accounts trade packets in a random order. Neither may break the other's rules or stall.
 func TestLinkCreditsNeverStall(t *testing.T) {
 	type flight struct {
@@ -176,7 +193,7 @@ func TestOutboxStopsAtEachLimit(t *testing.T) {
 
 func TestInboxGrowsWhileItsSenderStarves(t *testing.T) {
 	b := newBench(0, 16)
-	in := inbox{credits: new(linkCredits), receives: &receiveQueue{pool: &b.pool, receiver: b}, extra: budget.New(0, 3*slotSize), maxWindow: 8}
+	in := inbox{credits: new(linkCredits), receives: &receiveQueue{pool: &b.pool, receiver: b}, extra: budget.New(0, 3*slotSize), maxWindow: 8, landings: new(landings)}
 	if err := in.open(); err != nil || len(b.waiting) != baseWindow+controlReceives {
 		t.Fatalf("%d receives are posted: %v", len(b.waiting), err)
 	}
@@ -246,8 +263,8 @@ func TestAccessesKeepToTheirAllowance(t *testing.T) {
 	var outcomes []error
 	for range 2 {
 		buffer, _ := watched(25)
-		as.add(&access{op: verbs.OpRead, rest: []part{{local: verbs.Segment{Bytes: buffer.Bytes()}}}, buffers: []*mempool.Buffer{buffer},
-			done: func(err error) { outcomes = append(outcomes, err) }})
+		as.add(&access{op: verbs.OpRead, rest: []part{{local: verbs.Segment{Bytes: buffer.Bytes()}}}, buffers: []*mempool.Buffer{buffer}},
+			func(err error) { outcomes = append(outcomes, err) })
 	}
 	for round, want := range []int{0, 1} {
 		as.stage(&b.queue)
@@ -258,6 +275,86 @@ func TestAccessesKeepToTheirAllowance(t *testing.T) {
 	as.close(io.EOF, true)
 	if b.settle(); !slices.Equal(outcomes, []error{nil, io.EOF}) || b.posted[2].Addr != 20 || b.group.alarm.needs != 0 {
 		t.Errorf("%v after %+v", outcomes, b.posted)
+	}
+}
+
+func TestLandingsHaveOneReadyPacketUnderWay(t *testing.T) {
+	b := newBench(0, 0)
+	ls := landings{alarm: &b.group.alarm, settler: b.settler, granted: map[uint32]*landing{}}
+	buffer, freed := watched(30)
+	target, _ := ls.grant(buffer, verbs.Segment{Bytes: buffer.Bytes()})
+	buffer.Release()
+	announce := func(offset uint64) int {
+		if _, err := ls.expect(announcement{target.Key, 10, offset}); errors.Join(err, ls.post(b, 0)) != nil {
+			t.Fatal(err)
+		}
+		return ls.release()
+	}
+	if got := []int{announce(20), announce(0), announce(10)}; !slices.Equal(got, []int{1, 0, 0}) || &b.waiting[0].Segment.Bytes[0] != &buffer.Bytes()[20] {
+		t.Fatalf("released %v", got)
+	}
+	revoked := false
+	ls.revoke(target.Key, func() { revoked = true })
+	if ls.land(10) != nil || ls.release() != 2 || ls.land(10) != nil {
+		t.Fatal("the first piece did not let the others be released")
+	}
+	if b.settle(); revoked {
+		t.Fatal("the grant ended while a receive was posted on it")
+	}
+	_ = ls.land(10)
+	if b.settle(); !revoked || !*freed || b.group.alarm.needs != 0 {
+		t.Errorf("revoked: %v; freed: %v", revoked, *freed)
+	}
+}
+
+func TestDeparturesLeaveOnlyWhenReleased(t *testing.T) {
+	b := newBench(16, 4)
+	ds := departures{placements: placements{alarm: &b.group.alarm, settler: b.settler}}
+	buffer, _ := watched(30)
+	piece := transport.Piece{Bytes: buffer.Bytes(), Buffer: buffer, Target: transport.Target{Addr: viaSide + 5}}
+	if n := ds.announce(newOutbox(b, 2), &piece, 0, 10); n != 20 || ds.release(3) == nil || ds.release(1) != nil {
+		t.Fatalf("two link credits announced %d bytes, or the wrong number was released", n)
+	}
+	side := newBench(16, 0)
+	ds.stage(&side.queue)
+	if b.finish(); len(side.queue.batch) != 1 || decodeAnnouncement(b.sent[1][headerSize:]) != (announcement{length: 10, offset: 15}) {
+		t.Errorf("%d pieces left after %x", len(side.queue.batch), b.sent)
+	}
+}
+
+func TestSidesAreAskedForSparingly(t *testing.T) {
+	s, now := sides{}, time.Now()
+	unknown := s.ask(payloadSide, now)
+	s.agreed = true
+	got := []bool{unknown, s.ask(payloadSide, now), s.ask(payloadSide, now), s.ask(diallersMemorySide, now), s.ask(payloadSide, now.Add(sideRetry))}
+	if !slices.Equal(got, []bool{false, true, false, true, true}) {
+		t.Errorf("asked: %v", got)
+	}
+}
+
+func TestAlarmRestsOnlyWhileSomebodySpins(t *testing.T) {
+	a := alarm{needs: 1, recheck: func() {}}
+	spin := func() {
+		for range spinningPolls {
+			a.polledInVain()
+		}
+	}
+	for i, step := range []struct {
+		do  []func()
+		due bool
+	}{
+		{[]func(){a.polledInVain, a.rang}, true},
+		{[]func(){spin, a.rang}, false},
+		{[]func(){spin, a.review}, false},
+		{[]func(){a.review}, true},
+		{[]func(){spin, a.rang, a.endRest}, true},
+	} {
+		for _, do := range step.do {
+			do()
+		}
+		if a.due() != step.due {
+			t.Errorf("step %d: due is %v", i, a.due())
+		}
 	}
 }
 

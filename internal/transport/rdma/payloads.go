@@ -23,11 +23,12 @@ var errPayloadShare = errors.New("payloads have used their share of pinned memor
 // range gets a region of its own, which is kept because pool buffers come round again.
 type payloads struct {
 	*mempool.Registrar[*registration]
-	device *device
+	device   *device
+	slabs    *mempool.Registrar[bool] // pins nothing
+	refusals atomic.Uint64
 
-	mu       sync.Mutex // guards the rest, and each registration's ranges
-	pause    pause
-	refusals uint64
+	mu    sync.Mutex // guards the rest, and each registration's ranges
+	pause pause
 }
 
 // A registration covers a slab, or one range of it.
@@ -46,10 +47,26 @@ type span struct {
 
 func addressOf(p []byte) uint64 { return uint64(uintptr(unsafe.Pointer(&p[0]))) }
 
+func (p *payloads) open(d *device) {
+	p.device, p.Registrar = d, mempool.NewRegistrar(p.registerSlab, p.deregisterSlab)
+	p.slabs = mempool.NewRegistrar(func([]byte) (bool, error) { return true, nil }, func(bool) {})
+}
+
+func (p *payloads) close() {
+	p.Close()
+	p.slabs.Close()
+}
+
+// registrable reports whether b lies in a slab, and so outside the Go heap.
+func (p *payloads) registrable(b *mempool.Buffer) bool {
+	ok, _ := p.slabs.Key(b)
+	return ok
+}
+
 func (p *payloads) registerSlab(memory []byte) (*registration, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	slab, err := p.register("payloads", memory)
+	slab, err := p.register(p.device, "payloads", memory, p.slabAccess())
 	if err == nil {
 		slab.ranges = map[span]*registration{}
 	}
@@ -100,14 +117,31 @@ func (p *payloads) exact(slab *registration, part []byte) (*registration, error)
 			delete(slab.ranges, at)
 		}
 	}
-	made, err := p.register("grant", part)
+	made, err := p.register(p.device, "grant", part, p.slabAccess())
 	if err == nil {
 		slab.ranges[key] = made
 	}
 	return made, err
 }
 
-func (p *payloads) register(use string, memory []byte) (*registration, error) {
+func (p *payloads) slabAccess() verbs.Access {
+	if p.device.can.Windows {
+		return verbs.LocalWrite | verbs.WindowBind
+	}
+	return verbs.LocalWrite
+}
+
+// expose registers memory with remote rights, in a domain of one peer's.
+func (p *payloads) expose(in verbs.Domain, memory []byte, rights verbs.Access) (*registration, error) {
+	if rights&verbs.RemoteWrite != 0 {
+		rights |= verbs.LocalWrite
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.register(in, "exposure", memory, rights)
+}
+
+func (p *payloads) register(in verbs.Domain, use string, memory []byte, access verbs.Access) (*registration, error) {
 	pins, size := p.device.transport.pins, int64(len(memory))
 	if p.pause.active() {
 		return nil, p.pause.cause
@@ -115,11 +149,7 @@ func (p *payloads) register(use string, memory []byte) (*registration, error) {
 	if size > pins.payloadLimit() || !pins.payloads.TryAcquire(size) {
 		return nil, p.refuse(errPayloadShare)
 	}
-	access := verbs.LocalWrite
-	if p.device.limits.Windows {
-		access |= verbs.WindowBind
-	}
-	region, err := p.device.register(use, memory, access)
+	region, err := p.device.register(in, use, memory, access)
 	if err != nil {
 		pins.payloads.Release(size)
 		p.pause.start(err)
@@ -129,13 +159,17 @@ func (p *payloads) register(use string, memory []byte) (*registration, error) {
 }
 
 func (p *payloads) refuse(cause error) error {
-	if p.refusals++; trace.Worth(p.refusals) {
-		p.device.log.Info("rdma payloads are copied", zap.Uint64("count", p.refusals), zap.Error(cause))
-	}
+	p.noteCopying(cause)
 	return cause
 }
 
-func (p *payloads) deregister(r *registration) {
-	p.device.deregister(r.region, r.size)
-	p.device.transport.pins.payloads.Release(r.size)
+func (p *payloads) noteCopying(cause error) {
+	if count := p.refusals.Add(1); trace.Worth(count) {
+		p.device.log.Info("rdma payloads are copied", zap.Uint64("count", count), zap.Error(cause))
+	}
+}
+
+func (p *payloads) deregister(r *registration) (gone bool) {
+	defer p.device.transport.pins.payloads.Release(r.size)
+	return p.device.deregister(r.region, r.size)
 }

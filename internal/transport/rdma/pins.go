@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/bits"
 	"syscall"
 
 	"github.com/goxio/goxio/internal/budget"
@@ -13,12 +14,22 @@ import (
 const (
 	defaultMaxPinned = 8 << 30
 	minPinned        = 512 << 10 // enough for a device, a group and a few handles
-
-	// What drivers pin for a queue is not reported, so these follow mlx5.
-	pinnedPerCompletion = 64
-	pinnedPerReceive    = 32
-	pinnedPerSend       = 256
 )
+
+// What drivers pin for a queue is not reported, so these follow mlx5, which pins the most.
+// An entry of its send queue has 192 bytes for a bind, and its SRQ is made twice as deep.
+func cqBytes(entries int) int64 { return ringBytes((entries + 1) * 64) }
+func srqBytes(depth int) int64  { return ringBytes((2*depth + 1) * 32) }
+
+func qpBytes(cfg verbs.QPConfig) int64 {
+	n := ringBytes(cfg.SendDepth * ((192 + max(16, 4+cfg.Inline) + 63) &^ 63))
+	if cfg.SRQ == nil {
+		n += ringBytes(cfg.RecvDepth * 16)
+	}
+	return n
+}
+
+func ringBytes(n int) int64 { return max(4096, int64(1)<<bits.Len(uint(n-1))) }
 
 // ErrPinnedMemory is matched by the errors that say that no more memory can be pinned.
 var ErrPinnedMemory = errors.New("cannot pin memory")

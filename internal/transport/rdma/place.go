@@ -27,6 +27,8 @@ type placement struct {
 
 func (p *placements) full() bool { return p.bytes >= maxPlacing }
 
+func (p *placements) empty() bool { return p.held.Len() == 0 }
+
 func (p *placements) hold(b *mempool.Buffer, length int) {
 	b.Retain()
 	p.alarm.need()

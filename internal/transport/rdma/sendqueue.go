@@ -12,18 +12,20 @@ type requester interface {
 }
 
 // A sendQueue counts the places of a QP's send queue, and posts requests in batches. A
-// place is free only once a completion for it or a later request was polled, so the last
-// request of each post is signalled.
+// place is free only once a completion for it or a later request was polled. The last
+// request of a post is signalled if somebody waits, or places would otherwise run out.
 type sendQueue struct {
-	qp    verbs.QP
-	tag   uint64 // the kind and serial of its requests' ids
-	depth int
-	open  bool // the peer may be sent to; until then, requests stay staged
+	qp        verbs.QP
+	tag       uint64 // the kind and serial of its requests' ids
+	depth     int
+	signalAll bool // each request that somebody waits for
+	open      bool // the peer may be sent to; until then, requests stay staged
 
 	requesters ring.Ring[requester] // one for each place in use; nil if nobody waits
-	awaited    uint64               // the number of the last request that somebody waits for
+	awaited    uint64               // the number of the last signalled request that was posted
 	finished   uint64               // of the last that has succeeded or failed
 	batch      []verbs.SendRequest
+	urgent     bool            // somebody waits for a request of batch
 	segments   []verbs.Segment // of batch
 }
 
@@ -40,7 +42,15 @@ func (q *sendQueue) stage(r verbs.SendRequest, local verbs.Segment, by requester
 		r.Segments = q.segments[i : i+1]
 	}
 	r.ID = q.tag | uint64(uint32(q.requesters.Push(by)))
-	q.batch = append(q.batch, r)
+	r.Signaled = r.Signaled || q.signalAll && by != nil
+	q.batch, q.urgent = append(q.batch, r), q.urgent || by != nil || r.Signaled
+}
+
+// confirm sees to it that the queue empties once its requests have succeeded.
+func (q *sendQueue) confirm() {
+	if !q.empty() && q.awaited < q.requesters.Last() && !q.urgent {
+		q.stage(verbs.SendRequest{Op: verbs.OpWrite, Signaled: true}, verbs.Segment{}, nil)
+	}
 }
 
 // post hands the batch to the device, if the queue is open.
@@ -48,9 +58,10 @@ func (q *sendQueue) post() error {
 	if len(q.batch) == 0 || !q.open {
 		return nil
 	}
-	q.batch[len(q.batch)-1].Signaled = true
+	signal := q.urgent || q.requesters.Last()-q.awaited >= uint64(q.depth/2)
+	q.batch[len(q.batch)-1].Signaled = signal
 	_, err := q.qp.PostSend(q.batch)
-	if q.batch, q.segments = q.batch[:0], q.segments[:0]; err == nil {
+	if q.batch, q.segments, q.urgent = q.batch[:0], q.segments[:0], false; signal && err == nil {
 		q.awaited = q.requesters.Last()
 	}
 	return err

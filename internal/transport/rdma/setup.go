@@ -17,8 +17,7 @@ import (
 // established. The listener waits for the dialler's first packet, as iWARP demands.
 type opening struct {
 	accepted bool
-	watching bool          // the alarm is set for that packet, or nobody might poll for it
-	done     chan struct{} // closed when the link may send
+	watching bool // the alarm is set for that packet, or nobody might poll for it
 }
 
 func (o *opening) watch(a *alarm) {
@@ -41,10 +40,11 @@ func (t *Transport) newHandle(id verbs.ID, log *trace.Log) (*handle, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &handle{device: d, log: log.With(zap.String("device", d.limits.Name)), health: newHealth(), opening: opening{done: make(chan struct{})}}
-	h.stream = queuePair{id: id, handle: h}
+	h := &handle{device: d, log: log.With(zap.String("device", d.limits.Name)), health: newHealth()}
+	h.stream.init(id, h)
 	if err := h.build(); err != nil {
 		h.dismantle()
+		h.release()
 		return nil, err
 	}
 	local, remote := id.Addrs()
@@ -72,12 +72,11 @@ func (h *handle) build() (err error) {
 	}
 	g := h.group
 	h.settler = newSettler(g)
-	h.inbox = inbox{credits: &h.credits, receives: g.shared, extra: extra, maxWindow: d.maxWindow}
-	h.placements = placements{alarm: &g.alarm, settler: h.settler}
-	h.windows = windows{create: d.NewWindow, alarm: &g.alarm, settler: h.settler, granted: map[uint32]*window{}}
-	h.accesses = accesses{alarm: &g.alarm, settler: h.settler, maxRequests: d.sendDepth / 2, maxLength: h.port.maxRequest}
+	h.inbox = inbox{credits: &h.credits, receives: g.shared, extra: extra, maxWindow: d.maxWindow, landings: &h.landings}
+	h.memory = memory{link: h, device: d, group: g, health: &h.health, sides: &h.sides, settler: h.settler, maxRequest: h.port.maxRequest}
+	h.makeMemoryParts()
 	h.log.Trace("rdma cq chosen", zap.Int("entries", g.cqEntries()), zap.Bool("srq", g.shared != nil))
-	if err := p.create(g, verbs.QPConfig{SRQ: g.srq, SendDepth: d.sendDepth, RecvDepth: d.receiveDepth()}); err != nil {
+	if err := p.create(g, verbs.QPConfig{SRQ: g.srq, SendDepth: d.sendDepth, RecvDepth: d.receiveDepth()}, inlineSizes); err != nil {
 		return err
 	}
 
@@ -96,35 +95,33 @@ func (h *handle) build() (err error) {
 	return nil
 }
 
+func (h *handle) offer() offer {
+	o := offer{credits: baseWindow, packetSize: packetSize, features: featureSides, token: h.sides.token}
+	if h.device.can.Reads {
+		o.features |= featureReads
+	}
+	return o
+}
+
 func (h *handle) takeOffer(o offer) {
 	h.credits.held += o.credits
 	h.outbox.packetSize = o.packetSize
+	h.sides.agreed = o.features&featureSides != 0
+	limits := h.device.limits
+	h.readable = limits.MaxResponderResources > 0 && (!limits.IWARP || o.features&featureReads != 0)
 }
 
-func (h *handle) open() {
-	if !h.stream.sends.open {
-		h.stream.sends.open = true
-		h.opening.end(&h.group.alarm)
-		close(h.opening.done)
-	}
-}
-
+// onEstablished is the dialler's.
 func (h *handle) onEstablished(data []byte) {
-	if !h.device.limits.IWARP {
-		_ = h.stream.qp.SetRNRTimer(rnrTimer) // the default only makes a rare pause longer
-	}
-	if h.opening.accepted {
-		return
-	}
 	o, err := decodeOffer(data)
 	if err != nil {
 		h.fail(err)
 		return
 	}
 	h.takeOffer(o)
-	h.open()
-	h.outbox.stageControl()
-	h.post()
+	h.sides.token, h.stream.sends.open = o.token, true
+	h.outbox.stageBare(h.credits.send(true))
+	h.pump()
 }
 
 func traceEvent(log *trace.Log, e verbs.Event) {
@@ -132,8 +129,8 @@ func traceEvent(log *trace.Log, e verbs.Event) {
 }
 
 func eventError(e verbs.Event) error {
-	if text, ok := decodeRefusal(e.Params.Data); ok && e.Kind == verbs.Rejected {
-		return fmt.Errorf("rejected by the listener: %s", text)
+	if cause := decodeRefusal(e.Params.Data); cause != nil && e.Kind == verbs.Rejected {
+		return fmt.Errorf("rejected by the listener: %w", cause)
 	}
 	return withRemedy(e.Err())
 }
@@ -145,6 +142,8 @@ func withRemedy(err error) error {
 		return fmt.Errorf("no RDMA device has or reaches this address; use one of an interface that `rdma link` lists (%w)", err)
 	case errors.Is(err, syscall.ENETUNREACH), errors.Is(err, syscall.EHOSTUNREACH), errors.Is(err, syscall.ENETDOWN):
 		return fmt.Errorf("%w; check the route, and that `rdma link` shows the port as active", err)
+	case errors.Is(err, syscall.EADDRINUSE):
+		return fmt.Errorf("%w; on iWARP, rdma:// shares its port numbers with tcp://", err)
 	case errors.Is(err, syscall.ETIMEDOUT):
 		return fmt.Errorf("%w; check that the peer is up and has an RDMA device on that address", err)
 	}

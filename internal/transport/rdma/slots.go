@@ -72,7 +72,7 @@ func (p *slotPool) grow() error {
 	if err != nil {
 		return fmt.Errorf("mapping packet buffers: %w", err)
 	}
-	region, err := p.device.register("packets", memory, verbs.LocalWrite)
+	region, err := p.device.register(p.device, "packets", memory, verbs.LocalWrite)
 	if err != nil {
 		_ = unix.Munmap(memory)
 		return err

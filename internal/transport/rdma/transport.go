@@ -3,17 +3,22 @@
 // A link's handle joins parts that own their state. The stream is cut into packets, each
 // one SEND (outbox.go, inbox.go), under link credits (credit.go). A placed piece is a WRITE
 // (place.go) into a memory window of the peer's (window.go), and one-sided reads and writes
-// use the same windows (access.go). Handles on one device share a protection domain and a
+// use the same windows (access.go). Without windows, side connections (side.go) carry
+// placed pieces (landing.go) and accesses (exposure.go).
+//
+// Handles on one device share a protection domain and a
 // pool of packet buffers (device.go), and in groups a completion queue and a receive queue
 // (group.go).
 //
-// Lock order: Transport.devicesMu, device.mu, group.mu, the Registrar's, payloads.mu or
+// Lock order: Transport.devicesMu, device.mu or peerDomain.mu, group.mu, the Registrar's, payloads.mu or
 // slotPool.mu, Transport.mu.
 package rdma
 
 import (
 	"cmp"
+	"crypto/rand"
 	"net"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,33 +46,45 @@ type Config struct {
 	// CloseWait bounds how long closing a handle waits for written bytes to leave. It then
 	// waits a quarter as long for the device to flush. The default is one second.
 	CloseWait time.Duration
+	// TrafficClass is for addresses that have none. Zero leaves the choice to the peer or the port.
+	TrafficClass uint8
+	// NearSource returns the source address to try first, or none. The default asks sysfs.
+	NearSource func(to netip.Addr) netip.Addr
 }
 
 // Transport implements transport.Transport.
 type Transport struct {
 	cfg    Config
-	serial atomic.Uint32 // of the last handle
+	serial atomic.Uint32 // of the last queue pair
 
 	devicesMu sync.Mutex // held while a device opens or closes
 	devices   map[any]*device
 
-	mu      sync.Mutex // guards the rest; manager and pins never change once set
-	manager verbs.Manager
-	pins    *pins
-	routes  map[verbs.ID]func(verbs.Event)
-	closed  bool
+	mu       sync.Mutex // guards the rest; manager and pins never change once set
+	manager  verbs.Manager
+	pins     *pins
+	routes   map[verbs.ID]func(verbs.Event)
+	accepted map[token]*handle // that may get side connections
+	closed   bool
 
-	stop      chan struct{}
-	refresher sync.WaitGroup
+	stop       chan struct{}
+	refresher  sync.WaitGroup
+	stragglers tasks // closed handles that wait for the answer to a connect
 }
 
 // New returns a transport that opens nothing until the first Dial or Listen.
-func New(cfg Config) transport.Transport {
+func New(cfg Config) transport.Transport { return newTransport(cfg) }
+
+func newTransport(cfg Config) *Transport {
+	if cfg.NearSource == nil {
+		cfg.NearSource = thisHost().nearSource
+	}
 	if cfg.Provider == nil {
 		cfg.Provider = verbs.System()
 	}
 	cfg.CloseWait = cmp.Or(cfg.CloseWait, defaultCloseWait)
-	return &Transport{cfg: cfg, devices: map[any]*device{}, routes: map[verbs.ID]func(verbs.Event){}, stop: make(chan struct{})}
+	return &Transport{cfg: cfg, devices: map[any]*device{}, routes: map[verbs.ID]func(verbs.Event){},
+		accepted: map[token]*handle{}, stop: make(chan struct{})}
 }
 
 // open does not remember a failure, since a device may appear later.
@@ -140,6 +157,29 @@ func (t *Transport) onEvent(e verbs.Event) {
 	}
 }
 
+// register returns the token by which side connections find h, until forget.
+func (t *Transport) register(h *handle) (name token) {
+	_, _ = rand.Read(name[:]) // it cannot fail
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.accepted[name] = h
+	return name
+}
+
+func (t *Transport) find(name token) *handle {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.accepted[name]
+}
+
+func (t *Transport) forget(h *handle) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.accepted[h.sides.token] == h {
+		delete(t.accepted, h.sides.token)
+	}
+}
+
 // destroy reports whether the object is gone. If not, the device may still use its
 // memory, which must then be abandoned rather than reused.
 func (t *Transport) destroy(object interface{ Close() error }) bool {
@@ -153,16 +193,41 @@ func (t *Transport) destroy(object interface{ Close() error }) bool {
 	return false
 }
 
-// Close implements transport.Transport.
+// Close implements transport.Transport. What an unanswered connect holds is freed later, if need be.
 func (t *Transport) Close() error {
 	t.mu.Lock()
 	opened := t.manager != nil && !t.closed
 	t.closed = true
 	t.mu.Unlock()
-	if opened {
-		close(t.stop)
-		t.refresher.Wait()
+	if !opened {
+		return nil
+	}
+	close(t.stop)
+	t.refresher.Wait()
+	if t.stragglers.idle() {
 		t.destroy(t.manager)
+		return nil
+	}
+	freed := make(chan struct{})
+	go func() {
+		defer close(freed)
+		t.stragglers.wait()
+		t.destroy(t.manager)
+	}()
+	select {
+	case <-freed:
+	case <-time.After(defaultCloseWait):
 	}
 	return nil
 }
+
+// tasks counts work on other goroutines.
+type tasks struct {
+	running atomic.Int32
+	group   sync.WaitGroup
+}
+
+func (w *tasks) begin()     { w.running.Add(1); w.group.Add(1) }
+func (w *tasks) end()       { w.running.Add(-1); w.group.Done() }
+func (w *tasks) idle() bool { return w.running.Load() == 0 }
+func (w *tasks) wait()      { w.group.Wait() }

@@ -9,7 +9,10 @@ import (
 	"github.com/goxio/goxio/mempool"
 )
 
-const maxGrants = 4096 // of one kind, on one link
+const (
+	maxGrants     = 4096    // of one kind, on one link
+	maxWindowSize = 2 << 30 // mlx5 refuses a longer bind
+)
 
 var errTooManyGrants = errors.New("the link has too many grants in force")
 

@@ -1,6 +1,7 @@
 package verbstest
 
 import (
+	"slices"
 	"time"
 
 	"github.com/goxio/goxio/internal/verbs"
@@ -27,6 +28,7 @@ func (f *Fabric) catchUp() {
 	f.random.Shuffle(len(late), func(i, j int) { late[i], late[j] = late[j], late[i] })
 	for _, q := range late {
 		if q.postponed = false; !q.closed {
+			q.arrive()
 			q.run()
 			q.publishReceives()
 			q.publishSends()
@@ -56,6 +58,9 @@ func (q *qp) run() {
 // execute reports false while the request gets no answer.
 func (q *qp) execute(r *request) (verbs.Status, bool) {
 	peer := q.peer
+	if r.Op != verbs.OpWrite {
+		q.arrive()
+	}
 	switch {
 	case q.failed:
 		return verbs.Flushed, true
@@ -76,19 +81,44 @@ func (q *qp) execute(r *request) (verbs.Status, bool) {
 	if peer.heard = true; r.Op == verbs.OpSend {
 		return peer.receive(r), true
 	}
+	if r.Op == verbs.OpWrite && q.f.Profile.IWARP {
+		onWire := &request{SendRequest: r.SendRequest}
+		onWire.Segments = nil
+		for _, s := range r.Segments {
+			onWire.Segments = append(onWire.Segments, verbs.Segment{Bytes: slices.Clone(s.Bytes)})
+		}
+		q.inTransit = append(q.inTransit, onWire)
+		q.f.postpone(q)
+		return verbs.Success, true
+	}
+	return peer.serve(r), true
+}
+
+// arrive delivers the WRITEs in transit. A bad one ends the connection.
+func (q *qp) arrive() {
+	for _, r := range q.inTransit {
+		if !q.peer.failed && q.peer.serve(r) != verbs.Success {
+			q.enterError()
+		}
+	}
+	q.inTransit = nil
+}
+
+// serve carries out a READ or WRITE of the peer's.
+func (q *qp) serve(r *request) verbs.Status {
 	access, count := verbs.RemoteRead, &q.f.counts.ReadBytes
 	if r.Op == verbs.OpWrite {
 		access, count = verbs.RemoteWrite, &q.f.counts.WrittenBytes
 	}
 	*count += int64(r.length())
-	memory, ok := peer.remote(r.Key, r.Addr, r.length(), access)
+	memory, ok := q.remote(r.Key, r.Addr, r.length(), access)
 	if !ok {
-		peer.emit(verbs.QPAccessError)
-		peer.enterError()
-		return verbs.RemoteAccessError, true
+		q.emit(verbs.QPAccessError)
+		q.enterError()
+		return verbs.RemoteAccessError
 	}
 	r.transfer(memory)
-	return verbs.Success, true
+	return verbs.Success
 }
 
 func localStatus(err error) verbs.Status {
@@ -110,7 +140,7 @@ func (r *request) transfer(far []byte) {
 }
 
 func (q *qp) emit(kind verbs.DeviceEventKind) {
-	q.device.events.push(verbs.DeviceEvent{Kind: kind, QP: q.number})
+	q.opened.events.push(verbs.DeviceEvent{Kind: kind, QP: q.number})
 }
 
 func (q *qp) receive(r *request) verbs.Status {
@@ -177,6 +207,9 @@ func (q *qp) enterError() {
 	q.publishReceives()
 	q.publishSends()
 	q.f.postpone(q)
+	if q.srq != nil && q.heard && q.f.Profile.LosesSharedReceives && len(q.receives.posted) > 0 && q.f.oneIn(4) {
+		q.receives.posted = q.receives.posted[1:]
+	}
 	switch {
 	case q.f.faults.SwallowFlushes || q.device.adapter.removed:
 	case q.srq == nil:

@@ -59,10 +59,11 @@ type Fabric struct {
 	breaches  int
 	finished  bool
 
-	faults  Faults
-	calls   map[string]int // by name
-	failing string
-	failAt  int
+	faults     Faults
+	unanswered []*id          // whose requests Faults have lost
+	calls      map[string]int // by name
+	failing    string
+	failAt     int
 
 	late  []*qp // have delayed work
 	timer *time.Timer

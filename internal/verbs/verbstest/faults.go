@@ -21,13 +21,20 @@ type Faults struct {
 	LoseRejectData bool
 	// Unreachable has each connection request time out at once.
 	Unreachable bool
+	// LoseRequests has each connection request vanish.
+	LoseRequests bool
 }
 
-// SetFaults replaces the Faults. The zero value heals.
+// SetFaults replaces the Faults. The zero value heals, and has lost requests time out.
 func (f *Fabric) SetFaults(faults Faults) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.faults = faults
+	if f.faults = faults; !faults.LoseRequests {
+		for _, i := range f.unanswered {
+			i.timeOut()
+		}
+		f.unanswered = nil
+	}
 	f.resume()
 }
 
@@ -36,6 +43,18 @@ func (f *Fabric) Calls() map[string]int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return maps.Clone(f.calls)
+}
+
+// TrafficClasses returns the classes that the packets of each connected ID carry.
+func (f *Fabric) TrafficClasses() (classes []uint8) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for i := range f.ids {
+		if i.state == connected {
+			classes = append(classes, i.tos)
+		}
+	}
+	return classes
 }
 
 // FailCall makes the nth of the named calls from now fail, counting from 1.

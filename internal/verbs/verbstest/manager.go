@@ -75,6 +75,8 @@ type id struct {
 	peer          *id
 	qp            *qp
 	passive       bool
+	oneFamily     bool
+	tos           uint8
 	asked         verbs.ConnParams
 	unconfirmed   bool // Established waits for Notify
 }
@@ -107,9 +109,14 @@ func (f *Fabric) adapterAt(addr netip.Addr) *adapter {
 	return nil
 }
 
-func (f *Fabric) listenerAt(addr netip.AddrPort) *id {
+// covers reports whether a listener's port is taken for the family of addr too.
+func (i *id) covers(addr netip.Addr) bool {
+	return i.local.Addr().Is4() == addr.Is4() || i.local.Addr().Is6() && !i.oneFamily
+}
+
+func (f *Fabric) listenerAt(addr netip.AddrPort, matches func(*id) bool) *id {
 	for i := range f.ids {
-		if i.state == listening && i.local.Port() == addr.Port() &&
+		if i.state == listening && i.local.Port() == addr.Port() && matches(i) &&
 			(i.adapter == nil || addr.Addr().IsUnspecified() || i.adapter == f.adapterAt(addr.Addr())) {
 			return i
 		}
@@ -122,6 +129,22 @@ func (f *Fabric) freshPort() uint16 {
 	return f.lastPort
 }
 
+func (i *id) KeepToFamily() error {
+	return i.step("rdma_set_option", idle, func() error {
+		i.oneFamily = true
+		return nil
+	})
+}
+
+func (i *id) SetTrafficClass(tos uint8) error {
+	return i.do("rdma_set_option", func() error {
+		if i.tos = tos; i.state != idle && i.state != addrResolved {
+			return i.f.breach("a traffic class set too late")
+		}
+		return nil
+	})
+}
+
 func (i *id) Listen(addr netip.AddrPort, _ int) error {
 	return i.step("rdma_listen", idle, func() error {
 		f := i.f
@@ -131,10 +154,11 @@ func (i *id) Listen(addr netip.AddrPort, _ int) error {
 		if i.adapter = f.adapterAt(addr.Addr()); i.adapter == nil && !addr.Addr().IsUnspecified() {
 			return os.NewSyscallError("rdma_bind_addr", syscall.ENODEV)
 		}
-		if f.listenerAt(addr) != nil {
+		i.local = addr
+		if f.listenerAt(addr, func(other *id) bool { return other.covers(addr.Addr()) || i.covers(other.local.Addr()) }) != nil {
 			return os.NewSyscallError("rdma_bind_addr", syscall.EADDRINUSE)
 		}
-		i.state, i.local = listening, addr
+		i.state = listening
 		return nil
 	})
 }
@@ -196,8 +220,8 @@ func (i *id) SetAckTimeout(exponent uint8) error {
 func (i *id) checkParams(p verbs.ConnParams, maxData int) error {
 	f := i.f
 	switch {
-	case i.qp == nil || len(i.qp.receives.posted) == 0:
-		return f.breach("connecting without a posted receive")
+	case i.qp == nil:
+		return f.breach("connecting without a QP")
 	case len(p.Data) > maxData:
 		return f.breach("%d bytes of private data, where %d fit", len(p.Data), maxData)
 	case p.Retries > 6 || p.RNRRetries > 7:
@@ -229,23 +253,54 @@ func (i *id) Connect(p verbs.ConnParams) error {
 		}
 		f := i.f
 		i.state = connecting
-		target, listener := f.adapterAt(i.remote.Addr()), f.listenerAt(i.remote)
+		target, listener := f.adapterAt(i.remote.Addr()), f.listenerAt(i.remote, func(l *id) bool {
+			return l.local.Addr().Is4() || !f.Profile.IWARP && l.covers(i.remote.Addr())
+		})
 		switch {
 		case f.faults.Unreachable:
-			i.state = ended
-			i.emit(verbs.Event{Kind: verbs.Unreachable, Status: -int(syscall.ETIMEDOUT)})
+			i.timeOut()
+		case f.faults.LoseRequests:
+			f.unanswered = append(f.unanswered, i)
 		case target == nil || !target.passes() || !i.adapter.passes():
-			// Hardware takes minutes to give up.
+			i.timeOutLater()
 		case listener == nil:
 			i.rejected(verbs.RejectNoListener, nil)
 		default:
 			r := listener.manager.newID()
 			r.state, r.passive, r.adapter, r.local, r.remote = requested, true, target, i.remote, i.local
 			r.peer, i.peer, r.asked = i, r, f.asSeen(p, verbs.MaxConnectData)
+			// RoCE takes the class for both directions from the request (linux core/cm.c).
+			if r.tos = i.tos; f.Profile.IWARP && listener.tos != 0 {
+				r.tos = listener.tos
+			}
 			r.emit(verbs.Event{Kind: verbs.ConnectRequest, Listener: listener, Params: r.asked})
 		}
 		return nil
 	})
+}
+
+func (i *id) timeOut() {
+	if i.state == connecting {
+		i.state = ended
+		i.emit(verbs.Event{Kind: verbs.Unreachable, Status: -int(syscall.ETIMEDOUT)})
+	}
+}
+
+// timeOutLater is for iWARP, whose IDs cannot be closed until then. Others take minutes to give up.
+func (i *id) timeOutLater() {
+	if f := i.f; f.Profile.IWARP {
+		time.AfterFunc(f.RetryTimeout, func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			i.timeOut()
+		})
+	}
+}
+
+func (i *id) checkAnswered() {
+	if i.state == connecting && i.f.Profile.IWARP {
+		_ = i.f.breach("an id was ended before its connect was answered, which holds up every other")
+	}
 }
 
 func (i *id) Accept(p verbs.ConnParams) error {
@@ -305,6 +360,7 @@ func (i *id) rejected(code verbs.RejectCode, data []byte) {
 
 func (i *id) Disconnect() error {
 	return i.do("rdma_disconnect", func() error {
+		i.checkAnswered()
 		// On iWARP the QP is left for its owner to move.
 		if i.qp != nil && !i.f.Profile.IWARP {
 			i.qp.enterError()
@@ -320,7 +376,11 @@ func (i *id) Disconnect() error {
 // hangUp ends the connection, and tells the peer if the path is whole.
 func (i *id) hangUp() {
 	was, peer := i.state, i.peer
-	if i.state = ended; was == ended || peer == nil || peer.state == ended || !i.adapter.passes() || !peer.adapter.passes() {
+	if i.state = ended; was == ended || peer == nil || peer.state == ended {
+		return
+	}
+	if !i.adapter.passes() || !peer.adapter.passes() {
+		peer.timeOutLater()
 		return
 	}
 	if was != connected {
@@ -329,6 +389,7 @@ func (i *id) hangUp() {
 	}
 	if peer.state = ended; peer.qp != nil {
 		if peer.qp.publishReceives(); i.f.Profile.IWARP {
+			peer.qp.deserted = true
 			peer.qp.enterError()
 		}
 	}
@@ -341,6 +402,7 @@ func (i *id) Close() error {
 		if i.qp != nil {
 			return f.breach("id destroyed before its QP")
 		}
+		i.checkAnswered()
 		i.hangUp()
 		i.free()
 		delete(f.ids, i)

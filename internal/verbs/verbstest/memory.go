@@ -25,12 +25,25 @@ func (i *id) OpenDevice(onEvent func(verbs.DeviceEvent)) (opened verbs.Device, e
 		if i.adapter == nil {
 			return i.f.breach("an id that is on no device was asked for one")
 		}
-		d := &device{object: i.f.newObject("protection domain"), adapter: i.adapter, events: feed[verbs.DeviceEvent]{f: i.f, deliver: onEvent},
-			regions: map[uint32]*region{}, windows: map[uint32]*window{}}
+		d := i.f.newDevice(i.adapter, onEvent)
 		i.adapter.devices[d], opened = true, d
 		return nil
 	})
 	return opened, err
+}
+
+func (f *Fabric) newDevice(a *adapter, onEvent func(verbs.DeviceEvent)) *device {
+	return &device{object: f.newObject("protection domain"), adapter: a, events: feed[verbs.DeviceEvent]{f: f, deliver: onEvent},
+		regions: map[uint32]*region{}, windows: map[uint32]*window{}}
+}
+
+func (d *device) NewDomain() (made verbs.Domain, err error) {
+	err = d.do("ibv_alloc_pd", func() error {
+		domain := d.f.newDevice(d.adapter, func(verbs.DeviceEvent) {})
+		d.adapter.devices[domain], made = true, domain
+		return nil
+	})
+	return made, err
 }
 
 func (d *device) Limits() verbs.Limits {
@@ -101,7 +114,7 @@ func (d *device) Register(memory []byte, access verbs.Access) (made verbs.Region
 			return f.breach("registration of zero bytes")
 		case access&verbs.RemoteWrite != 0 && access&verbs.LocalWrite == 0:
 			return f.breach("remote write access without local write access")
-		case access&verbs.WindowBind != 0 && !f.Profile.Windows:
+		case access&verbs.WindowBind != 0 && f.Profile.MaxBind == 0:
 			return f.breach("window access on a device without windows")
 		}
 		o, err := f.newPinned(call, "region", int64(len(memory)))
@@ -187,7 +200,7 @@ type binding struct {
 
 func (d *device) NewWindow() (made verbs.Window, err error) {
 	err = d.do("ibv_alloc_mw", func() error {
-		if !d.f.Profile.Windows {
+		if d.f.Profile.MaxBind == 0 {
 			return os.NewSyscallError("ibv_alloc_mw", syscall.EOPNOTSUPP)
 		}
 		w := &window{object: d.f.newObject("window"), device: d, firstKey: d.f.freshKey()}

@@ -14,7 +14,8 @@ type qp struct {
 	object
 	verbs.QPConfig
 	id        *id
-	device    *device
+	device    *device // its protection domain
+	opened    *device // gets its events
 	cq        *cq
 	srq       *srq
 	receives  *receiveQueue
@@ -24,11 +25,13 @@ type qp struct {
 	windows   int // bound
 	failed    bool
 	heard     bool // a packet has arrived
+	deserted  bool // the peer has closed
 
 	sends    []*request // hold their places until a completion for them or a later one is polled
 	executed int        // how many of sends
 	stalled  time.Time  // since when the next has found nobody to answer
 
+	inTransit               []*request // iWARP's WRITEs that have completed and not arrived
 	lateSends, lateReceives []completion
 	postponed               bool
 }
@@ -44,6 +47,9 @@ func (i *id) CreateQP(on verbs.Device, cfg verbs.QPConfig) (made verbs.QP, err e
 	err = i.do(call, func() error {
 		f, d, c := i.f, on.(*device), cfg.CQ.(*cq)
 		shared, _ := cfg.SRQ.(*srq)
+		if cfg.Domain != nil {
+			d = cfg.Domain.(*device)
+		}
 		switch limits := f.Profile; {
 		case d.adapter != i.adapter || c.device.adapter != i.adapter || shared != nil && shared.device != d:
 			return f.breach("a QP's protection domain or queues belong to another device")
@@ -56,11 +62,11 @@ func (i *id) CreateQP(on verbs.Device, cfg verbs.QPConfig) (made verbs.QP, err e
 		case cfg.Inline > limits.Inline:
 			return os.NewSyscallError(call, syscall.EINVAL)
 		}
-		o, err := f.newPinned(call, "QP", int64(cfg.SendDepth)*256)
+		o, err := f.newPinned(call, "QP", qpBytes(cfg))
 		if err != nil {
 			return err
 		}
-		q := &qp{object: o, QPConfig: cfg, id: i, device: d, cq: c, srq: shared, receives: newReceiveQueue(d, cfg.RecvDepth)}
+		q := &qp{object: o, QPConfig: cfg, id: i, device: d, opened: on.(*device), cq: c, srq: shared, receives: newReceiveQueue(d, cfg.RecvDepth)}
 		if shared != nil {
 			q.receives = shared.receiveQueue
 		}
@@ -74,6 +80,24 @@ func (i *id) CreateQP(on verbs.Device, cfg verbs.QPConfig) (made verbs.QP, err e
 		return nil
 	})
 	return made, err
+}
+
+// qpBytes is what mlx5 pins (rdma-core providers/mlx5/verbs.c). An entry of its send queue
+// has room for a bind, and then for a segment or the inline bytes.
+func qpBytes(cfg verbs.QPConfig) int64 {
+	entry := (192 + max(16, 4+cfg.Inline) + 63) &^ 63
+	if cfg.SRQ != nil {
+		return ringBytes(cfg.SendDepth, entry)
+	}
+	return ringBytes(cfg.SendDepth, entry) + ringBytes(cfg.RecvDepth, 16)
+}
+
+func ringBytes(entries, size int) int64 {
+	n := int64(4096)
+	for n < int64(entries*size) {
+		n *= 2
+	}
+	return n
 }
 
 func (q *qp) count(n int) {
@@ -109,6 +133,9 @@ func (q *qp) PostRecv(requests []verbs.RecvRequest) (int, error) {
 		if q.srq != nil {
 			return q.f.breach("a receive posted to a QP that has an SRQ")
 		}
+		if q.deserted && q.f.Profile.RefusesPostsAfterClose {
+			return os.NewSyscallError("ibv_post_recv", syscall.EINVAL)
+		}
 		return q.receives.post(r)
 	}, func() {})
 }
@@ -127,6 +154,9 @@ func (q *qp) post(posted verbs.SendRequest) error {
 	f := q.f
 	r := &request{SendRequest: posted}
 	r.Segments = slices.Clone(r.Segments)
+	if q.deserted && f.Profile.RefusesPostsAfterClose {
+		return os.NewSyscallError("ibv_post_send", syscall.EINVAL)
+	}
 	if err := q.check(r); err != nil {
 		return err
 	}
@@ -151,7 +181,7 @@ func (q *qp) check(r *request) error {
 	maxSegments, access := q.Segments, verbs.Access(0)
 	switch r.Op {
 	case verbs.OpRead:
-		if maxSegments, access = min(maxSegments, f.Profile.ReadSegments), verbs.LocalWrite; f.Profile.IWARP {
+		if maxSegments, access = min(maxSegments, f.Profile.ReadSegments), verbs.LocalWrite; f.Profile.IWARP && f.Profile.Vendor != verbs.VendorSoftIWARP {
 			access |= verbs.RemoteWrite
 		}
 	case verbs.OpBind:
@@ -174,6 +204,10 @@ func (q *qp) check(r *request) error {
 		return f.breach("%d bytes of operation %d cannot go inline", r.length(), r.Op)
 	case r.Op == verbs.OpRead && q.readDepth == 0:
 		return f.breach("a READ with an initiator depth of 0")
+	case r.Op == verbs.OpBind && int64(r.length()) > f.Profile.MaxBind:
+		return os.NewSyscallError("ibv_post_send", syscall.EOPNOTSUPP)
+	case f.Profile.LendsUnsignalled && !r.Signaled && r.Op != verbs.OpRead && r.length() >= 4096:
+		return f.breach("no completion will say when the device is done with %d unsignalled bytes", r.length())
 	}
 	for _, s := range r.Segments {
 		if r.Inline && len(s.Bytes) > 0 {
@@ -238,7 +272,7 @@ func (q *qp) Close() error {
 		if q.f.Profile.DiscardsCompletions {
 			q.cq.entries = slices.DeleteFunc(q.cq.entries, func(c completion) bool { return c.qp == q })
 		}
-		events := &q.device.events
+		events := &q.opened.events
 		events.queue = slices.DeleteFunc(events.queue, func(e verbs.DeviceEvent) bool { return e.QP == q.number })
 		delete(q.device.adapter.qps, q.number)
 		q.id.qp, q.failed = nil, true

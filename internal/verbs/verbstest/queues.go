@@ -14,6 +14,7 @@ type cq struct {
 	promised int // to the queues that complete here
 	entries  []completion
 	armed    bool
+	asked    bool // for an event that has not been taken
 	events   feed[int]
 	unacked  int
 }
@@ -32,14 +33,14 @@ func (d *device) CreateCQ(entries int, onEvents func(int)) (made verbs.CQ, err e
 		if entries < 1 || entries > f.Profile.CQEntries {
 			return f.breach("a CQ of %d entries", entries)
 		}
-		o, err := f.newPinned(call, "CQ", int64(entries)*64)
+		o, err := f.newPinned(call, "CQ", ringBytes(entries+1, 64))
 		if err != nil {
 			return err
 		}
 		c := &cq{object: o, device: d, size: entries}
 		c.events = feed[int]{f: f, deliver: func(n int) {
 			f.mu.Lock()
-			c.unacked += n
+			c.unacked, c.asked = c.unacked+n, false
 			f.mu.Unlock()
 			onEvents(n)
 		}}
@@ -58,15 +59,25 @@ func (c *cq) add(entry completion) {
 	if entry.Status != verbs.Success || entry.receive == nil {
 		entry.Len = c.f.random.Uint32() // undefined
 	}
-	if c.entries = append(c.entries, entry); c.armed {
+	if c.entries = append(c.entries, entry); c.armed && (entry.Status != verbs.Flushed || !c.f.Profile.FlushesSilently) {
 		c.armed = false
+		c.f.counts.Events++
 		c.events.push(1)
 	}
 }
 
 func (c *cq) Poll(out []verbs.Completion, arm bool) (n int, err error) {
 	err = c.do("ibv_poll_cq", func() error {
-		c.armed = c.armed || arm
+		if arm && c.asked {
+			return c.f.breach("CQ armed again before its event was taken")
+		}
+		c.armed, c.asked = c.armed || arm, c.asked || arm
+		for _, q := range c.f.late {
+			if c.f.Profile.FlushesSilently && q.cq == c && q.failed && !q.closed {
+				q.run()
+				q.publishSends()
+			}
+		}
 		n = min(len(out), len(c.entries))
 		for i, entry := range c.entries[:n] {
 			if out[i] = entry.Completion; entry.request != nil {
@@ -196,7 +207,7 @@ func (d *device) CreateSRQ(depth int) (made verbs.SRQ, err error) {
 		if depth < 1 || depth > d.f.Profile.SRQDepth {
 			return d.f.breach("an SRQ of %d entries", depth)
 		}
-		o, err := d.f.newPinned(call, "SRQ", int64(depth)*32)
+		o, err := d.f.newPinned(call, "SRQ", ringBytes(2*depth+1, 32)) // rdma-core providers/mlx5/srq.c
 		if err == nil {
 			d.children++
 			made = &srq{object: o, receiveQueue: newReceiveQueue(d, depth)}
