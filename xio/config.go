@@ -71,6 +71,9 @@ type Config struct {
 	MaxConnections, MaxHandshakes, MaxSessionsPerLink int
 	// MaxPinnedMemory bounds what RDMA devices pin (the memlock limit, or 8 GiB).
 	MaxPinnedMemory int64
+	// RDMATrafficClass is the type-of-service byte of RDMA traffic, where an address has no ?tos=
+	// (the listener's, or else the port's).
+	RDMATrafficClass uint8
 
 	// PeerTimeout is how soon a silent peer is noticed (10 s).
 	PeerTimeout time.Duration

@@ -109,7 +109,7 @@ func New(cfg Config) (*Endpoint, error) {
 func (e *Endpoint) addTransports(all map[string]transport.Transport) {
 	all[transport.TCP] = tcp.New()
 	all[transport.SHM] = shm.New(shm.Config{Log: e.parts.Log, Admit: e.parts.Config.AdmitUser, HandshakeTimeout: e.parts.Config.HandshakeTimeout})
-	all[transport.RDMA] = rdma.New(rdma.Config{Log: e.parts.Log, MaxPinned: e.parts.Config.MaxPinnedMemory})
+	all[transport.RDMA] = rdma.New(rdma.Config{Log: e.parts.Log, MaxPinned: e.parts.Config.MaxPinnedMemory, TrafficClass: e.parts.Config.RDMATrafficClass})
 	all[transport.TLS] = secure.New(e.parts.Config.TLS, nil)
 	if network := e.parts.Config.Network; network != nil {
 		all[transport.TCP] = stream.New(transport.TCP, network.DialContext, network.Listen)
