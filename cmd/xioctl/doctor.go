@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"path"
 	"regexp"
@@ -15,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/goxio/goxio/internal/inspect"
+	"github.com/goxio/goxio/internal/transport/rdma"
 	"github.com/goxio/goxio/internal/verbs"
 )
 
@@ -44,6 +47,7 @@ type machine struct {
 	root      fs.FS
 	built     bool
 	open      func() error // the connection manager
+	survey    func(own netip.Addr) (rdma.Abilities, error)
 	usable    func(device string) error
 	addresses func(netdev string) []string
 	memlock   func() (limit int64, binding bool)
@@ -51,7 +55,10 @@ type machine struct {
 
 func thisMachine() machine {
 	return machine{
-		root: os.DirFS("/"), built: verbs.Built, addresses: interfaceAddresses, memlock: memlock,
+		root: os.DirFS("/"), built: verbs.Built, addresses: interfaceAddresses, memlock: verbs.System().Memlock,
+		survey: func(own netip.Addr) (rdma.Abilities, error) {
+			return rdma.Survey(context.Background(), verbs.System(), own)
+		},
 		usable: func(device string) error { return unix.Access("/"+device, unix.R_OK|unix.W_OK) },
 		open: func() error {
 			manager, err := verbs.System().Open(func(verbs.Event) {})
@@ -61,14 +68,6 @@ func thisMachine() machine {
 			return manager.Close()
 		},
 	}
-}
-
-func memlock() (int64, bool) {
-	var limit unix.Rlimit
-	if verbs.Built || unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) != nil {
-		return verbs.System().Memlock()
-	}
-	return int64(limit.Cur), int64(limit.Cur) >= 0 && os.Geteuid() != 0
 }
 
 func interfaceAddresses(netdev string) (all []string) {
@@ -156,19 +155,24 @@ func (m machine) devices() (findings []finding) {
 		}
 	}
 	var ports []finding
+	usable := false
 	for _, device := range devices {
 		for _, port := range m.glob(device, "ports/*") {
-			ports = append(ports, m.port(device, port))
+			f, own := m.port(device, port)
+			if ports = append(ports, f); f.verdict == fine {
+				ports, usable = append(ports, m.abilities(device, port, own)), true
+			}
 		}
 	}
-	if !slices.ContainsFunc(ports, func(f finding) bool { return f.verdict == fine }) {
+	if !usable {
 		ports = append(ports, finding{broken, "ports", "none is both active and addressed", ""})
 	}
 	return append(findings, ports...)
 }
 
-func (m machine) port(device, port string) finding {
-	f := finding{verdict: warning, subject: path.Base(device) + "/" + path.Base(port)}
+// port also returns one of its addresses.
+func (m machine) port(device, port string) (f finding, own netip.Addr) {
+	f = finding{verdict: warning, subject: path.Base(device) + "/" + path.Base(port)}
 	_, state, _ := strings.Cut(m.read(port, "state"), ": ")
 	layer := m.read(port, "link_layer")
 	netdevs := []string{m.read(port, "gid_attrs/ndevs/0"), m.read(device, "parent")}
@@ -185,7 +189,9 @@ func (m machine) port(device, port string) finding {
 	var addresses []string
 	for _, netdev := range netdevs {
 		for _, address := range m.addresses(netdev) {
-			addresses = append(addresses, address+" on "+netdev)
+			if addresses = append(addresses, address+" on "+netdev); !own.IsValid() {
+				own, _ = netip.ParseAddr(address)
+			}
 		}
 	}
 	f.state = fmt.Sprintf("%s, %s, %s", state, layer, m.read(port, "rate"))
@@ -200,6 +206,30 @@ func (m machine) port(device, port string) finding {
 	default:
 		f.verdict, f.state = fine, f.state+", "+strings.Join(addresses, ", ")
 	}
+	return f, own
+}
+
+// abilities says what goxio gets from the adapter of a port that has the address own.
+func (m machine) abilities(device, port string, own netip.Addr) finding {
+	f := finding{verdict: fine, subject: path.Base(device) + "/" + path.Base(port), state: "NUMA node: unknown"}
+	if node, err := strconv.Atoi(m.read(device, "device/numa_node")); err == nil && node >= 0 {
+		f.state = fmt.Sprint("NUMA node: ", node)
+	}
+	if !m.built {
+		return f
+	}
+	can, err := m.survey(own)
+	if err != nil {
+		f.verdict, f.state = warning, fmt.Sprintf("cannot be tried: %v; %s", err, f.state)
+		return f
+	}
+	class := either(can.TrafficClass, "set by ?tos=", "ignored")
+	if tos := m.read("sys/kernel/config/rdma_cm", path.Base(device), "ports", path.Base(port), "default_roce_tos"); tos != "" {
+		class += ", or else " + tos
+	}
+	f.state = fmt.Sprintf("windows: %s; shared receives: %s; zero-copy: messages, %s; traffic class: %s; %s",
+		either(can.Windows, "yes", "no"), either(can.SharedReceives, "yes", "no"),
+		either(can.Reads, "remote reads and writes", "write-only remote memory"), class, f.state)
 	return f
 }
 

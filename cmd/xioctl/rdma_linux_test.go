@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"net/netip"
 	"testing"
 	"testing/fstest"
 
@@ -78,5 +79,27 @@ func TestDoctorGivesEachFaultItsRemedy(t *testing.T) {
 			addresses: func(netdev string) []string { return map[string][]string{"eth2": {"192.0.2.1"}}[netdev] },
 		}.examine(console{out: &out})
 		expect(t, out.String()+fmt.Sprint(err), c.want)
+	}
+}
+
+func TestDoctorSaysWhatEachAdapterGets(t *testing.T) {
+	const device = "sys/class/infiniband/hca/"
+	root := fstest.MapFS{
+		device + "device/numa_node":                              {Data: []byte("1\n")},
+		"sys/kernel/config/rdma_cm/hca/ports/1/default_roce_tos": {Data: []byte("106\n")},
+	}
+	for _, c := range []struct {
+		profile verbstest.Profile
+		own     netip.Addr
+		want    string
+	}{
+		{verbstest.MLX5, verbstest.Addr(0), `^windows: yes; shared receives: yes; zero-copy: messages, remote reads and writes; traffic class: set by \?tos=, or else 106; NUMA node: 1$`},
+		{verbstest.BNXT, verbstest.Addr(0), `^windows: no; shared receives: no; zero-copy: messages, remote reads and writes;`},
+		{verbstest.CXGB4, verbstest.Addr(0), `zero-copy: messages, write-only remote memory;`},
+		{verbstest.MLX5, verbstest.Addr(9), `^cannot be tried: no RDMA device has`},
+	} {
+		fabric := verbstest.New(t, verbstest.Config{Profile: c.profile})
+		m := machine{root: root, built: true, survey: func(own netip.Addr) (rdma.Abilities, error) { return rdma.Survey(t.Context(), fabric, own) }}
+		expect(t, m.abilities(device, device+"ports/1", c.own).state, c.want)
 	}
 }
