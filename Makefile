@@ -8,12 +8,12 @@ LIBRARY := ./mempool ./xio/... ./messenger/... ./observe/admin
 UNOPTIMISED := -gcflags 'all=-N -l'
 
 MAKEFLAGS += --no-print-directory
-.PHONY: help test behind-guest setup lint build cross api test-host test-guest dist fuzz interop rdma-demo rdma-check bench
+.PHONY: help test behind-guest setup lint build cross api test-host test-guest test-guests dist fuzz interop rdma-demo rdma-check bench
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
 
-test: setup ## every check: lint, builds, and tests with the race detector, Ceph and Soft-RoCE
+test: setup ## every check: lint, builds, and tests with the race detector, Ceph and the RDMA guests
 	@$(MAKE) build
 	@$(MAKE) -j 2 test-guest behind-guest
 	@$(MAKE) test-host
@@ -54,10 +54,18 @@ test-host: ## the tests that run on this machine: with the race detector, and wi
 	for module in $(MODULES); do go -C $$module mod download || exit; done
 	for module in $(MODULES); do GOXIO_REQUIRE=1 go run ./test/runner $$module || exit; done
 
-test-guest: ## the tests that need verbs devices, in the Soft-RoCE guest
+GUEST_TEST = GOXIO_REQUIRE=1 RDMA_VM_TIMEOUT=1200 go test -tags rdma -timeout 20m -count 1 -p 1 -exec $(GUEST)
+GUEST_PACKAGES = $$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
+NEWER_GUESTS := rxe-6.12 siw-6.12
+
+test-guest: ## the tests that need verbs devices on Linux 6.1's Soft-RoCE, and a short set in the other guests
 	@scripts/setup rdma guest
-	GOXIO_REQUIRE=1 RDMA_VM_TIMEOUT=900 go test -tags rdma -timeout 15m -p 1 -exec $(GUEST) -run Guest \
-		$$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
+	$(GUEST_TEST) -run Guest $(GUEST_PACKAGES)
+	for guest in $(NEWER_GUESTS); do RDMA_VM_GUEST=$$guest $(GUEST_TEST) -short -run '^TestGuest$$' ./test/rdmalab || exit; done
+
+test-guests: ## all of those in all three guests: Soft-RoCE on Linux 6.1 and 6.12, and Soft-iWARP
+	@scripts/setup rdma guest
+	for guest in rxe-6.1 $(NEWER_GUESTS); do RDMA_VM_GUEST=$$guest $(GUEST_TEST) -run Guest $(GUEST_PACKAGES) || exit; done
 
 dist: ## an archive of the commands and the manual, for GOOS and GOARCH
 	@scripts/dist
