@@ -39,6 +39,7 @@ var scenarios = []scenario{
 	bytesOutliveARefusedPost,
 	firstSetupIsStillSpoken,
 	onlyOneEndHasWindows,
+	closeRacesWithSideConnections,
 	killedPeersLeaveTinyPoolWhole,
 	stalledPeersCannotUseUpPinnedMemory,
 	manyConnections,

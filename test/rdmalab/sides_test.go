@@ -2,7 +2,9 @@ package rdmalab
 
 import (
 	"bytes"
+	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -53,6 +55,38 @@ func onlyOneEndHasWindows(t *testing.T, lab *Lab) {
 		accessVector(t, lab, pool, b, a)
 		p = lab.withoutWindows().pair(t, rdma.Config{})
 		p.client = lab.transport(t, rdma.Config{})
+	}
+}
+
+// Both ends ask for all three, and close at every step of making them. Nothing may be left.
+func closeRacesWithSideConnections(t *testing.T, lab *Lab) {
+	pool := newPool(t)
+	p := lab.withoutWindows().pair(t, rdma.Config{})
+	for round := range 40 {
+		a, b := p.connect(t)
+		buffer := must(pool.TryGet(100))
+		var answers sync.WaitGroup
+		var actors []func() error
+		for i, e := range []end{a, b} {
+			actors = append(actors, func() error {
+				e.Grant(buffer, buffer.Bytes())
+				target, exposed := e.Expose(buffer, buffer.Bytes(), false, true)
+				_ = e.write([]byte{1}) // Close may come first
+				if answers.Add(1); !exposed || !e.Revoke(target, answers.Done) {
+					answers.Done()
+				}
+				_ = e.failure()
+				return nil
+			}, func() error {
+				time.Sleep(10 * time.Microsecond << ((round + 3*i) % 12))
+				return e.Close()
+			})
+		}
+		check(t, together(actors...))
+		answers.Wait()
+		if buffer.Release(); pool.Stats().Buffers != 0 {
+			t.Fatalf("round %d: a closed handle holds a buffer", round)
+		}
 	}
 }
 
