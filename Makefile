@@ -54,7 +54,7 @@ test-host: ## the tests that run on this machine: with the race detector, and wi
 	for module in $(MODULES); do go -C $$module mod download || exit; done
 	for module in $(MODULES); do GOXIO_REQUIRE=1 go run ./test/runner $$module || exit; done
 
-GUEST_TEST = GOXIO_REQUIRE=1 RDMA_VM_TIMEOUT=1200 go test -tags rdma -timeout 20m -count 1 -p 1 -exec $(GUEST)
+GUEST_TEST = GOXIO_REQUIRE=1 RDMA_VM_TIMEOUT=1260 go test -tags rdma -timeout 20m -count 1 -p 1 -exec $(GUEST)
 GUEST_PACKAGES = $$(grep -rl --include '*_test.go' '^func Test.*Guest' . | xargs -n 1 dirname | sort -u)
 NEWER_GUESTS := rxe-6.12 siw-6.12
 

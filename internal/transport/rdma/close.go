@@ -81,6 +81,8 @@ func (h *handle) drain() {
 		h.post()
 		h.await(limit, func() bool { return h.stream.sends.empty() && h.departures.empty() || h.health.stopped })
 	}
+	// Soft-iWARP never flushes what was posted after the connection had ended. Destroying the QP ends that too.
+	flushing := !h.health.stopped
 	h.health.stopped = true
 	for p := range h.pairs {
 		if p.joined {
@@ -95,7 +97,7 @@ func (h *handle) drain() {
 	sharing := g.shared != nil && h.device.reportsLastWQE.Load()
 	h.await(limit/4, func() bool {
 		for p := range h.pairs {
-			if p.joined && p.broken && (!p.sends.flushed() || sharing && p == &h.stream && !p.lastWQE) {
+			if p.joined && p.broken && (flushing && !p.sends.flushed() || sharing && p == &h.stream && !p.lastWQE) {
 				return false
 			}
 		}
