@@ -40,10 +40,12 @@ func setupErrorsNameTheirCause(t *testing.T, lab *Lab) {
 	_, err = lab.transport(t, rdma.Config{Provider: stranger}).Dial(ctx, p.target, nil)
 	wantError(t, err, "does not speak")
 
+	// On iWARP this dial may still arrive once the cable has healed, so it has a listener to itself.
+	spare := lab.pair(t, rdma.Config{}).target
 	lab.SetLoss(1, true)
 	brief, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	if _, err = p.client.Dial(brief, p.target, nil); !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, syscall.ETIMEDOUT) {
+	if _, err = p.client.Dial(brief, spare, nil); !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, syscall.ETIMEDOUT) {
 		t.Errorf("a dead cable: %v", err)
 	}
 	lab.SetLoss(1, false)
