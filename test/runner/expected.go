@@ -27,6 +27,8 @@ var expected = []skip{
 	{"", "this host's RDMA address"},
 	{"", "this host lacks the address"},
 	{"", "there is no IPv6 loopback"},
+	{"^TestTheReleasedBuild", "this checkout has no history"},
+	{"^TestTheReleasedBuild", "lets no process reach"},
 }
 
 func isExpected(t test, reason string) bool {
