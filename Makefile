@@ -91,4 +91,4 @@ rdma-check: ## check real adapters between the addresses SERVER and CLIENT
 
 bench: ## measure against the floors and peers, and rewrite docs/performance.md; BENCH=FLAGS picks rows
 	@scripts/setup rdma guest ucx
-	go -C bench run . $(or $(BENCH),--write)
+	PATH="$${XDG_CACHE_HOME:-$$HOME/.cache}/goxio/ucx/bin:$$PATH" go -C bench run . $(or $(BENCH),--write)

@@ -125,8 +125,9 @@ func TestWritingKeepsTheRestOfThePage(t *testing.T) {
 	if text := string(page); err != nil || !strings.HasPrefix(text, "above\n"+beginMark) || !strings.HasSuffix(text, endMark+"below\n") || strings.Contains(text, "stale") {
 		t.Fatalf("got %s, %v", page, err)
 	}
+	all, _ := os.ReadFile(filepath.Join(o.docs, allRowsPage))
 	for _, r := range rows {
-		if n := bytes.Count(page, []byte("\n| "+r.name+" |")); n != 1 {
+		if n := bytes.Count(all, []byte("\n| "+r.name+" |")); n != 1 {
 			t.Errorf("the page has %d rows named %s", n, r.name)
 		}
 	}
@@ -154,7 +155,8 @@ func TestEveryKindOfProgramRuns(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer l.close()
-	contenders := append(peersOn("tcp", "b")[:3], goxio("tcp", "b"), oneCore("shm", "a"), floor("frame+crc", "b"), probe("", "sessions", "sessions-1000", 1))
+	contenders := append(peersOn("tcp", "b")[:3], goxio("tcp", "b"), oneCore("shm", "a"), floor("frame+crc", "b"), floor("bulk+tls", "d"),
+		onBusyHost(everyday("tcp", "a")), peer("grpc-tls", "a"), peer("drpc-unary", "a"), probe("", "links", "links-100", 1), probe("", "sessions", "sessions-1000", 1))
 	for _, c := range contenders {
 		if f, err := c.run(t.Context(), l); err != nil || f.OpsPerSec <= 0 {
 			t.Errorf("%s: %+v, %v", c.name, f, err)

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/goxio/goxio/bench/internal/rig"
@@ -42,12 +43,44 @@ func heat(transport, workload string) string {
 	return name + ", " + rig.Workloads[workload].Title
 }
 
+var over = map[string]string{"v2": " over msgr2", "tls": " over TLS"}
+
 func goxio(transport, workload string, flags ...string) contender {
 	name := strings.Join(append([]string{"goxio"}, flags...), " ")
-	name += map[string]string{"v2": " over msgr2", "tls": " over TLS"}[transport]
+	name += over[transport]
 	return contender{id: id{heat(transport, workload), name}, run: func(ctx context.Context, l *lab) (rig.Figures, error) {
 		return l.figures(ctx, nil, xioBench, runArgs(l, transport, workload, flags)...)
 	}}
+}
+
+// everyday is the call that programs write: blocking, on the messenger, with a timeout and plain slices.
+func everyday(transport, workload string, flags ...string) contender {
+	c := goxio(transport, workload, append([]string{"--api", "messenger", "--style", "blocking", "--timeout", "10s", "--plain"}, flags...)...)
+	c.name = strings.Join(append([]string{"goxio, everyday"}, flags...), " ") + over[transport]
+	return c
+}
+
+// onBusyHost runs c beside a process that spins on each core.
+func onBusyHost(c contender) contender {
+	run := c.run
+	c.heat += ", on a busy host"
+	c.run = func(ctx context.Context, l *lab) (rig.Figures, error) {
+		rivals, stop := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		for _, cpu := range l.cpus {
+			running.Go(func() { _ = command(rivals, "taskset", "-c", cpu, "sh", "-c", "while :; do :; done").Run() }) // it ends by a signal
+		}
+		return run(ctx, l)
+	}
+	return c
+}
+
+// inHeat moves c to another heat, under another name.
+func inHeat(heat, name string, c contender) contender {
+	c.id = id{heat, name}
+	return c
 }
 
 func oneCore(transport, workload string, flags ...string) contender {
@@ -71,15 +104,28 @@ func floor(name, workload string) contender {
 	}}
 }
 
+var peerNames = map[string]string{
+	"grpc-unary": "gRPC-Go, unary", "grpc-tls": "gRPC-Go, unary over TLS", "grpc-stream": "gRPC-Go, stream",
+	"drpc-unary": "drpc, unary", "drpc-stream": "drpc, stream",
+}
+
+func peer(name, workload string) contender {
+	return contender{id: id{heat("tcp", workload), peerNames[name]}, kind: kindPeer, run: func(ctx context.Context, l *lab) (rig.Figures, error) {
+		return l.figures(ctx, nil, peers, name, workload, l.duration.String())
+	}}
+}
+
 func peersOn(transport, workload string) (all []contender) {
 	if transport == "tcp" {
-		for _, p := range [][2]string{{"grpc-unary", "gRPC-Go, unary"}, {"grpc-stream", "gRPC-Go, stream"}, {"drpc-stream", "drpc, stream"}} {
-			all = append(all, contender{id: id{heat(transport, workload), p[1]}, kind: kindPeer, run: func(ctx context.Context, l *lab) (rig.Figures, error) {
-				return l.figures(ctx, nil, peers, p[0], workload, l.duration.String())
-			}})
-		}
+		all = []contender{peer("grpc-unary", workload), peer("grpc-stream", workload), peer("drpc-stream", workload)}
 	}
 	return append(all, ucx(transport, workload))
+}
+
+// once is for a probe whose turn is long.
+func once(c contender) contender {
+	c.once = true
+	return c
 }
 
 // probe runs for turns times the length of a turn.
@@ -87,13 +133,6 @@ func probe(heat, name, probe string, turns int) contender {
 	return contender{id: id{heat, name}, run: func(ctx context.Context, l *lab) (rig.Figures, error) {
 		return l.figures(ctx, nil, probes, probe, (time.Duration(turns) * l.duration).String())
 	}}
-}
-
-// idleProbe lasts for two whole rounds of keepalives.
-func idleProbe() contender {
-	c := probe("1,000 idle TCP sockets", "goxio", "idle", 20)
-	c.once = true
-	return c
 }
 
 func guestProbe(workload, probe string) contender {

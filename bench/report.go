@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -79,7 +80,7 @@ const (
 	endMark   = "<!-- end: written by make bench -->\n"
 )
 
-// writeDocs replaces the marked part of performance.md, and its plots.
+// writeDocs replaces the marked part of performance.md, its plots, and the page with every row.
 func writeDocs(o options, rows []row, rs results) error {
 	path := filepath.Join(o.docs, "performance.md")
 	page, err := os.ReadFile(path)
@@ -105,9 +106,21 @@ func writeDocs(o options, rows []row, rs results) error {
 		}
 		fmt.Fprintf(&b, "![goxio, the floors and the peers on %s](%s)\n\n", transport, name)
 	}
-	fmt.Fprintf(&b, "### Targets\n\n%s\n### Every program's medians\n\n%s\n%s%s", markdown(targetTable(rows, rs)), markdown(figureTable(rs)), endMark, after)
-	return os.WriteFile(path, b.Bytes(), 0o666)
+	headlines := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !headline.MatchString(r.name) })
+	table := targetTable(headlines, rs)
+	for i, line := range table {
+		table[i] = slices.Delete(line, 6, 7)[1:] // the spread and the name are on the other page
+	}
+	fmt.Fprintf(&b, "%s\n%s%s", markdown(table), endMark, after)
+	all := fmt.Sprintf("# Every row of the benchmark\n\n`make bench` writes this page. [Performance](performance.md) has the machine and the method.\n\n"+
+		"## Targets\n\n%s\n## Every program's medians\n\n%s", markdown(targetTable(rows, rs)), markdown(figureTable(rs)))
+	return errors.Join(os.WriteFile(path, b.Bytes(), 0o666), os.WriteFile(filepath.Join(o.docs, allRowsPage), []byte(all), 0o666))
 }
+
+const allRowsPage = "performance-rows.md"
+
+// headline matches the rows that performance.md itself shows.
+var headline = regexp.MustCompile(`^(everyday-(latency|latency-shm|rate|rate-grpc|4k|bulk)|flow-(stalled|round-trips|gigabit)|(tcp|shm)-(latency|rate|bulk))$`)
 
 // describeMachine leaves out whatever it cannot learn.
 func describeMachine() string {

@@ -9,7 +9,7 @@ func allRows() []row {
 		blocking  = []string{"--style", "blocking"}
 		messenger = []string{"--api", "messenger"}
 
-		idle         = idleProbe()
+		idle         = once(probe("1,000 idle TCP sockets", "goxio", "idle", 20)) // two whole rounds of keepalives
 		thousand     = probe("Sessions on one link", "goxio, 1,000", "sessions-1000", 1)
 		tenThousand  = probe("Sessions on one link", "goxio, 10,000", "sessions-10000", 1)
 		tenthBusy    = probe("Sessions on one link", "goxio, 1,000 busy of 10,000", "sessions-tenth", 1)
@@ -27,8 +27,8 @@ func allRows() []row {
 		newRow("tcp-rate-poll0", "TCP, 64 B, depth 64, `--poll 0`", rate, goxio("tcp", "b", poll0...), atLeast(0.7), floor("frame+crc", "b")),
 		newRow("tcp-rate-blocking", "TCP, 64 B, depth 64, blocking", rate, goxio("tcp", "b", blocking...), atLeast(0.8), floor("call", "b")),
 		newRow("tcp-4k", "TCP, 4 KiB, depth 64", rate, goxio("tcp", "c"), atLeast(0.9), floor("frame+crc", "c")),
-		newRow("tcp-bulk", "TCP, 1 MiB, depth 8", bandwidth, goxio("tcp", "d"), atLeast(0.95), floor("bulk+crc", "d")),
-		newRow("tcp-bulk-nocrc", "TCP, 1 MiB, depth 8, `--no-crc`", bandwidth, goxio("tcp", "d", "--no-crc"), atLeast(0.95), floor("bulk", "d")),
+		newRow("tcp-bulk", "TCP, 1 MiB, depth 8", bandwidth, goxio("tcp", "d"), atLeast(0.95), floor("bulk+crc+spin", "d")),
+		newRow("tcp-bulk-nocrc", "TCP, 1 MiB, depth 8, `--no-crc`", bandwidth, goxio("tcp", "d", "--no-crc"), atLeast(0.95), floor("bulk+spin", "d")),
 		newRow("shm-latency", "shm, 64 B, depth 1", p50, goxio("shm", "a"), atMost(3), floor("shm", "a")),
 		newRow("shm-rate", "shm, 64 B, depth 64", rate, goxio("shm", "b"), atLeast(0.35), floor("shm", "b")),
 		newRow("shm-4k", "shm, 4 KiB, depth 64", rate, goxio("shm", "c"), target{}, floor("shm", "c")),
@@ -58,12 +58,13 @@ func allRows() []row {
 		newRow("rdma-requests", "RDMA, 64 B, depth 64, `--poll 0`", workRequests, rdmaSmall, under(0.1)),
 		newRow("rdma-copies", "RDMA, 1 MiB, depth 8", copiedShare, rdmaLarge, atMost(0)),
 		newRow("rdma-registrations", "RDMA, 1 MiB, depth 8", registrations, rdmaLarge, under(0.01)), // A pool may still grow by a slab.
+		newRow("shm-latency-poll0", "shm, 64 B, depth 1, `--poll 0`", p50, goxio("shm", "a", poll0...), atMost(1), inHeat(heat("shm", "a"), "goxio --poll 0 over TCP", goxio("tcp", "a", poll0...))),
 		newRow("metrics", "shm, 64 B, depth 64, `--metrics`", rate, goxio("shm", "b", "--metrics"), target{}, goxio("shm", "b")),
-		newRow("tls-latency", "TLS, 64 B, depth 1", p50, goxio("tls", "a"), target{}, goxio("tcp", "a")),
-		newRow("tls-rate", "TLS, 64 B, depth 64", rate, goxio("tls", "b"), target{}, goxio("tcp", "b")),
-		newRow("tls-bulk", "TLS, 1 MiB, depth 8", bandwidth, goxio("tls", "d"), target{}, goxio("tcp", "d")),
+		newRow("tls-latency", "TLS, 64 B, depth 1", p50, goxio("tls", "a"), atMost(1.3), floor("frame+spin+tls", "a")),
+		newRow("tls-rate", "TLS, 64 B, depth 64", rate, goxio("tls", "b"), atLeast(0.5), floor("frame+spin+tls", "b")),
+		newRow("tls-bulk", "TLS, 1 MiB, depth 8", bandwidth, goxio("tls", "d"), atLeast(0.9), floor("bulk+tls+spin", "d")),
 		newRow("msgr2-4k", "msgr2, 4 KiB, depth 64", rate, goxio("v2", "c"), atLeast(0.6), floor("frame+crc", "c")),
-		newRow("msgr2-bulk", "msgr2, 1 MiB, depth 8", bandwidth, goxio("v2", "d"), atLeast(0.85), floor("bulk+crc", "d")),
+		newRow("msgr2-bulk", "msgr2, 1 MiB, depth 8", bandwidth, goxio("v2", "d"), atLeast(0.85), floor("bulk+crc+spin", "d")),
 		newRow("ceph-4k", "Serving Ceph's client, 4 KiB", serverCPU, underCephClient("c", kindGoxio), atMost(0.5), underCephClient("c", kindPeer)),
 		newRow("ceph-bulk", "Serving Ceph's client, 1 MiB", serverCPU, underCephClient("d", kindGoxio), atMost(1), underCephClient("d", kindPeer)),
 	)
@@ -73,11 +74,51 @@ func allRows() []row {
 			if transport == "tcp" && w.workload == "b" {
 				goal = atLeast(8)
 			}
-			rows = append(rows, newRow("peers-"+transport+"-"+w.workload, heat(transport, w.workload), w.metric,
-				goxio(transport, w.workload), goal, peersOn(transport, w.workload)...))
+			ours := goxio(transport, w.workload)
+			if transport == "shm" && w.workload != "a" { // where the only peer is one-way
+				ours = goxio(transport, w.workload, "--op", "send")
+			}
+			rows = append(rows, newRow("peers-"+transport+"-"+w.workload, heat(transport, w.workload), w.metric, ours, goal, peersOn(transport, w.workload)...))
 		}
 	}
-	return rows
+	return slices.Concat(everydayRows(), flowRows(), rows)
+}
+
+func everydayRows() []row {
+	const waiting, links = "Handlers that wait 2 ms", "64 callers over many links"
+	var (
+		latency, many = everyday("tcp", "a"), everyday("tcp", "b")
+		oneWaits      = inHeat(waiting, "goxio, 1 caller", everyday("tcp", "a", "--work", "2ms"))
+		manyWait      = inHeat(waiting, "goxio, 32 callers", everyday("tcp", "a", "--work", "2ms", "--depth", "32"))
+	)
+	return []row{
+		newRow("everyday-latency", "Everyday, TCP, 64 B, 1 caller", p50, latency, atMost(1.5), floor("frame+spin", "a")),
+		newRow("everyday-latency-shm", "Everyday, shm, 64 B, 1 caller", p50, inHeat(heat("tcp", "a"), "goxio, everyday over shm", everyday("shm", "a")), atMost(0.25), floor("frame+spin", "a")),
+		newRow("everyday-latency-msgr2", "Everyday, msgr2, 64 B, 1 caller", p50, everyday("v2", "a"), atMost(2), floor("frame+spin", "a")),
+		newRow("everyday-latency-peers", "Everyday, TCP, 64 B, 1 caller", p50, latency, target{}, peer("grpc-unary", "a"), peer("drpc-unary", "a")),
+		newRow("everyday-rate", "Everyday, TCP, 64 B, 64 callers", rate, many, atLeast(0.6), floor("call", "b")),
+		newRow("everyday-rate-grpc", "Everyday, TCP, 64 B, 64 callers", rate, many, atLeast(10), peer("grpc-unary", "b")),
+		newRow("everyday-rate-drpc", "Everyday, TCP, 64 B, 64 callers", rate, many, target{}, peer("drpc-unary", "b")),
+		newRow("everyday-rate-tls", "Everyday, TLS, 64 B, 64 callers", rate, everyday("tls", "b"), target{}, peer("grpc-tls", "b")),
+		newRow("everyday-rate-msgr2", "Everyday, msgr2, 64 B, 64 callers", rate, everyday("v2", "b"), atLeast(0.5), floor("call", "b")),
+		newRow("everyday-4k", "Everyday, TCP, 4 KiB, 64 callers", rate, everyday("tcp", "c"), atLeast(0.7), floor("call", "c")),
+		newRow("everyday-bulk", "Everyday, TCP, 1 MiB, 8 callers", bandwidth, everyday("tcp", "d"), atLeast(0.85), floor("bulk+crc+spin", "d")),
+		newRow("everyday-allocs", "Everyday, TCP, 64 B, 64 callers", ownAllocs, many, atMost(1)),
+		newRow("everyday-busy", "Everyday, 1 caller, every core busy", rate, onBusyHost(latency), atLeast(0.6), onBusyHost(floor("call", "a"))),
+		newRow("everyday-links", "Everyday, 64 callers over 1,000 links", rate, probe(links, "goxio, 1,000", "links-1000", 1), atLeast(0.7), probe(links, "goxio, 100", "links-100", 1)),
+		newRow("everyday-waiting", "Everyday, 32 callers, handlers that wait", rate, manyWait, atLeast(24), oneWaits),
+	}
+}
+
+func flowRows() []row {
+	const healthy, gigabit = "A healthy client", "A path of 10 ms and 1 Gbit/s"
+	beside := probe(healthy, "goxio, beside 100 stalled clients", "stalled-100", 1)
+	return []row{
+		newRow("flow-stalled", "One client beside 100 that take no reply", p99, beside, atMost(3), probe(healthy, "goxio, alone", "stalled-0", 1)),
+		newRow("flow-memory", "100 clients that take no reply", serverGrowth, beside, atMost((256+100*66)<<20)), // by docs/flow-control.md
+		newRow("flow-round-trips", "Calls of 17 KiB to 1 MiB, 50 ms away", roundTrips, once(probe("A path of 50 ms", "goxio", "round-trips", 1)), atMost(1.2)),
+		newRow("flow-gigabit", "1 MiB calls over 10 ms and 1 Gbit/s", bandwidth, probe(gigabit, "goxio", "gigabit-calls", 2), atLeast(0.9), probe(gigabit, "plain TCP", "gigabit-stream", 2)),
+	}
 }
 
 // panels are the floors' workloads, each with the figure that it is about.

@@ -30,6 +30,11 @@ var (
 	coreShare = metric{"share of a core", false, func(f rig.Figures) float64 { return f.CoreShare }, percent}
 	allocs    = metric{"allocations per call", false, func(f rig.Figures) float64 { return f.AllocsPerOp }, fraction}
 
+	roundTrips   = metric{"round trips", false, func(f rig.Figures) float64 { return f.RoundTrips }, fraction}
+	serverGrowth = metric{"server memory", false, func(f rig.Figures) float64 { return f.ServerGrowth }, inUnits(1024, " B", " KiB", " MiB", " GiB")}
+	// A context with a timeout takes four.
+	ownAllocs = metric{"allocations beyond the context", false, func(f rig.Figures) float64 { return f.AllocsPerOp - 4 }, fraction}
+
 	// A call is two messages.
 	messageAllocs = metric{"allocations per message", false, func(f rig.Figures) float64 { return f.AllocsPerOp / 2 }, fraction}
 	cgoCalls      = metric{"cgo calls per message", false, func(f rig.Figures) float64 { return f.CgoCalls }, fraction}

@@ -3,8 +3,8 @@
 //
 //	go run ./floors FLOOR WORKLOAD [DURATION]
 //
-// Floors: frame, call, bulk, shm. The TCP ones take the options +crc and
-// (frame only) +spin, as in frame+crc. Workloads: a, b, c, d; see workloads.
+// Floors: frame, call, bulk, shm. The TCP ones take the options +crc, +tls and
+// (but for call) +spin, as in frame+crc. Workloads: a, b, c, d; see workloads.
 package main
 
 import (
@@ -34,9 +34,10 @@ var workloads = map[string]workload{
 // A trial is one floor under one workload, on either side of the connection.
 type trial struct {
 	workload
-	crc, spin bool
-	conn      *net.TCPConn
-	shared    *os.File
+	crc, spin, tls bool
+	serving        bool
+	conn           *net.TCPConn
+	shared         *os.File
 
 	phase     atomic.Int32
 	ops       atomic.Int64
@@ -60,7 +61,7 @@ const clientAddrEnv = "FLOORS_CLIENT"
 
 func main() {
 	log.SetFlags(0)
-	const usage = "usage: floors frame|call|bulk|shm[+crc][+spin] a|b|c|d [DURATION]"
+	const usage = "usage: floors frame|call|bulk|shm[+crc][+tls][+spin] a|b|c|d [DURATION]"
 	if len(os.Args) < 3 {
 		log.Fatal(usage)
 	}
@@ -70,7 +71,7 @@ func main() {
 	if !knownFloor || !knownLoad {
 		log.Fatal(usage)
 	}
-	t := &trial{workload: load, crc: slices.Contains(words, "crc"), spin: slices.Contains(words, "spin")}
+	t := &trial{workload: load, crc: slices.Contains(words, "crc"), spin: slices.Contains(words, "spin"), tls: slices.Contains(words, "tls")}
 
 	if addr := os.Getenv(clientAddrEnv); addr != "" {
 		t.conn, t.shared = must(net.Dial("tcp", addr)).(*net.TCPConn), os.NewFile(3, "rings")
@@ -78,6 +79,7 @@ func main() {
 			_, _ = io.Copy(io.Discard, os.Stdin)
 			os.Exit(0)
 		}()
+		t.serving = true
 		floor.server(t)
 		return
 	}

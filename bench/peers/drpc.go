@@ -29,10 +29,13 @@ func (drpcCodec) Unmarshal(data []byte, v drpc.Message) error {
 
 type drpcEcho struct{ *message }
 
-func (e drpcEcho) HandleRPC(stream drpc.Stream, _ string) (err error) {
+func (e drpcEcho) HandleRPC(stream drpc.Stream, method string) (err error) {
 	for err == nil {
 		if err = stream.MsgRecv(e.message, drpcCodec{}); err == nil {
 			err = stream.MsgSend(e.message, drpcCodec{})
+		}
+		if method == "/Bench/Call" {
+			break
 		}
 	}
 	return err
@@ -57,4 +60,18 @@ func connectDRPC(addr string, w rig.Workload) ([]rig.Loop, error) {
 	return []rig.Loop{streamLoop(w,
 		func() error { return stream.MsgSend(m, drpcCodec{}) },
 		func() error { return stream.MsgRecv(m, drpcCodec{}) })}, nil
+}
+
+// connectDRPCUnary gives each caller a connection, since one carries one call at a time.
+func connectDRPCUnary(addr string, w rig.Workload) (loops []rig.Loop, err error) {
+	m := &message{bytes: make([]byte, w.Request), want: w.Reply}
+	for range w.Depth {
+		socket, err := net.Dial("tcp", addr)
+		if err != nil {
+			return nil, err
+		}
+		conn := drpcconn.NewWithOptions(socket, drpcconn.Options{Manager: drpcOptions})
+		loops = append(loops, callLoop(w, func(ctx context.Context) error { return conn.Invoke(ctx, "/Bench/Call", drpcCodec{}, m, m) }))
+	}
+	return loops, nil
 }

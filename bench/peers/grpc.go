@@ -2,10 +2,12 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"runtime"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
 
@@ -32,6 +34,18 @@ func (grpcCodec) Unmarshal(data mem.BufferSlice, v any) error {
 var grpcStream = grpc.StreamDesc{StreamName: "Stream", ServerStreams: true, ClientStreams: true}
 
 func serveGRPC(listener net.Listener, w rig.Workload) error {
+	return serveGRPCWith(insecure.NewCredentials(), listener, w)
+}
+
+func serveGRPCOverTLS(listener net.Listener, w rig.Workload) error {
+	certificate, err := rig.SelfSigned()
+	if err != nil {
+		return err
+	}
+	return serveGRPCWith(credentials.NewServerTLSFromCert(&certificate), listener, w)
+}
+
+func serveGRPCWith(security credentials.TransportCredentials, listener net.Listener, w rig.Workload) error {
 	m := &message{bytes: make([]byte, w.Reply), want: w.Request}
 	stream := grpcStream
 	stream.Handler = func(_ any, s grpc.ServerStream) (err error) {
@@ -42,7 +56,7 @@ func serveGRPC(listener net.Listener, w rig.Workload) error {
 		}
 		return err
 	}
-	server := grpc.NewServer(grpc.ForceServerCodecV2(grpcCodec{}),
+	server := grpc.NewServer(grpc.Creds(security), grpc.ForceServerCodecV2(grpcCodec{}),
 		grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
 		grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer),
 		grpc.NumStreamWorkers(uint32(max(w.Depth, runtime.NumCPU()))))
@@ -59,27 +73,36 @@ func serveGRPC(listener net.Listener, w rig.Workload) error {
 	return server.Serve(listener)
 }
 
-func dialGRPC(addr string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+addr, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()),
+func dialGRPC(security credentials.TransportCredentials, addr string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+addr, grpc.WithNoProxy(), grpc.WithTransportCredentials(security),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(grpcCodec{})), grpc.WithDisableRetry(),
 		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer))
 }
 
-func connectGRPCUnary(addr string, w rig.Workload) (loops []rig.Loop, err error) {
-	conn, err := dialGRPC(addr)
+func connectGRPCUnary(addr string, w rig.Workload) ([]rig.Loop, error) {
+	return connectGRPCWith(insecure.NewCredentials(), addr, w)
+}
+
+// connectGRPCOverTLS trusts any server: that is this program's own child.
+func connectGRPCOverTLS(addr string, w rig.Workload) ([]rig.Loop, error) {
+	return connectGRPCWith(credentials.NewTLS(&tls.Config{InsecureSkipVerify: true}), addr, w)
+}
+
+func connectGRPCWith(security credentials.TransportCredentials, addr string, w rig.Workload) (loops []rig.Loop, err error) {
+	conn, err := dialGRPC(security, addr)
 	if err != nil {
 		return nil, err
 	}
 	m := &message{bytes: make([]byte, w.Request), want: w.Reply}
 	for range w.Depth {
-		loops = append(loops, callLoop(w, func() error { return conn.Invoke(context.Background(), "/Bench/Call", m, m) }))
+		loops = append(loops, callLoop(w, func(ctx context.Context) error { return conn.Invoke(ctx, "/Bench/Call", m, m) }))
 	}
 	return loops, nil
 }
 
 func connectGRPCStream(addr string, w rig.Workload) ([]rig.Loop, error) {
-	conn, err := dialGRPC(addr)
+	conn, err := dialGRPC(insecure.NewCredentials(), addr)
 	if err != nil {
 		return nil, err
 	}

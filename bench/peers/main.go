@@ -1,12 +1,13 @@
 // Peers measures other Go RPC libraries between two processes on loopback, and prints one
 // JSON object.
 //
-//	go run ./peers grpc-unary|grpc-stream|drpc-stream a|b|c|d DURATION
+//	go run ./peers grpc-unary|grpc-tls|grpc-stream|drpc-unary|drpc-stream a|b|c|d DURATION
 //
 // Messages are raw bytes, so that no peer pays for protobuf.
 package main
 
 import (
+	"context"
 	"errors"
 	"log"
 	"net"
@@ -24,12 +25,14 @@ type peer struct {
 var peers = map[string]peer{
 	"grpc-unary":  {serveGRPC, connectGRPCUnary},
 	"grpc-stream": {serveGRPC, connectGRPCStream},
+	"grpc-tls":    {serveGRPCOverTLS, connectGRPCOverTLS},
+	"drpc-unary":  {serveDRPC, connectDRPCUnary},
 	"drpc-stream": {serveDRPC, connectDRPC},
 }
 
 func main() {
 	log.SetFlags(0)
-	const usage = "usage: peers grpc-unary|grpc-stream|drpc-stream a|b|c|d DURATION"
+	const usage = "usage: peers grpc-unary|grpc-tls|grpc-stream|drpc-unary|drpc-stream a|b|c|d DURATION"
 	if len(os.Args) != 4 {
 		log.Fatal(usage)
 	}
@@ -65,16 +68,13 @@ func main() {
 	}
 }
 
-// callLoop repeats one blocking call.
-func callLoop(w rig.Workload, call func() error) rig.Loop {
-	return rig.Loop{Timed: w.Depth == 1, Run: func(m *rig.Meter) error {
-		for ; m.Running(); m.Count() {
-			if err := call(); err != nil {
-				return err
-			}
-		}
-		return nil
-	}}
+// callLoop repeats one blocking call, with a timeout for each, as goxio's everyday call has.
+func callLoop(w rig.Workload, call func(context.Context) error) rig.Loop {
+	return rig.Repeat(w.Depth == 1, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		return call(ctx)
+	})
 }
 
 // streamLoop keeps w.Depth requests in flight on one stream, from a single goroutine: that

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 const (
 	askUsage        = "usage"
 	askSettledUsage = "settled"
+	askSized        = "sized" // a reply of the size with which the data starts
 )
 
 // usage is what a process has spent, and what it holds.
@@ -61,6 +63,10 @@ func serve(endpoint *xio.Endpoint, uri string) (string, error) {
 			_ = r.Reply(reply)
 			return
 		}
+		if string(r.Header) == askSized {
+			_ = r.Reply(xio.Message{Data: xio.Plain(zeros[:binary.LittleEndian.Uint32(r.Data[0].Bytes)])})
+			return
+		}
 		r.Retain()
 		go func() {
 			defer r.Release()
@@ -79,10 +85,11 @@ func serve(endpoint *xio.Endpoint, uri string) (string, error) {
 }
 
 type client struct {
-	endpoint *xio.Endpoint
-	addr     string
-	duration time.Duration
-	first    *xio.Session
+	endpoint      *xio.Endpoint
+	addr          string
+	messengerAddr string
+	duration      time.Duration
+	first         *xio.Session
 }
 
 // bothEnds is the usage of the client and of the server.

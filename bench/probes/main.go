@@ -13,12 +13,15 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/goxio/goxio/bench/internal/rig"
 	"github.com/goxio/goxio/test/rdmalab"
 	"github.com/goxio/goxio/xio"
 )
+
+const loopback = "tcp://127.0.0.1:0"
 
 type probe struct {
 	config  xio.Config
@@ -36,6 +39,13 @@ var probes = map[string]probe{
 	"sessions-tenth": {measure: manySessions(10000, 1000)},
 	"stream-alone":   {measure: stream(false), config: twoLargeCalls},
 	"stream-beside":  {measure: stream(true), config: twoLargeCalls},
+	"links-100":      {measure: manyLinks(100)},
+	"links-1000":     {measure: manyLinks(1000)},
+	"stalled-0":      {measure: besideStalled(0)},
+	"stalled-100":    {measure: besideStalled(100)},
+	"round-trips":    {measure: roundTrips},
+	"gigabit-calls":  {measure: callsOnGigabit},
+	"gigabit-stream": {measure: streamOnGigabit},
 	"rdma-small":     {measure: verbsCounts("b"), rdma: true, config: xio.Config{Poll: xio.NoPoll}},
 	"rdma-large":     {measure: verbsCounts("d"), rdma: true},
 }
@@ -55,7 +65,7 @@ func (p probe) run(length string) error {
 	if err != nil {
 		return err
 	}
-	listenOn, options := "tcp://127.0.0.1:0", ""
+	listenOn, options := loopback, ""
 	if p.rdma {
 		if !rdmalab.InGuest() {
 			return errors.New("this probe uses the guest's addresses: run it through scripts/rdma-vm")
@@ -67,10 +77,15 @@ func (p probe) run(length string) error {
 		return err
 	}
 	return rig.Program{
-		Serve: func() (string, error) { return serve(endpoint, listenOn) },
-		Measure: func(addr string) (rig.Figures, error) {
+		Serve: func() (string, error) {
+			addr, err := serve(endpoint, listenOn)
+			messengerAddr, messengerErr := serveMessenger(endpoint)
+			return addr + " " + messengerAddr, errors.Join(err, messengerErr)
+		},
+		Measure: func(addrs string) (rig.Figures, error) {
+			addr, messengerAddr, _ := strings.Cut(addrs, " ")
 			defer endpoint.Close()
-			c := &client{endpoint: endpoint, addr: addr + options, duration: duration}
+			c := &client{endpoint: endpoint, addr: addr + options, messengerAddr: messengerAddr, duration: duration}
 			if c.first, err = endpoint.Dial(context.Background(), c.addr); err != nil {
 				return rig.Figures{}, err
 			}

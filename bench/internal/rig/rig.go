@@ -47,6 +47,9 @@ type Figures struct {
 	CoreShare        float64 `json:"core_share"`
 	MemoryPerSession float64 `json:"memory_per_session"`
 
+	ServerGrowth float64 `json:"server_growth"` // of its resident set
+	RoundTrips   float64 `json:"round_trips"`   // of the path, that a call takes
+
 	// Per message, on RDMA.
 	CgoCalls      float64 `json:"cgo_calls"`
 	WorkRequests  float64 `json:"work_requests"`
@@ -142,6 +145,18 @@ type Loop struct {
 	// Timed marks the one loop, of depth 1, whose latency is wanted. Uncounted leaves a
 	// loop out of the rate.
 	Timed, Uncounted bool
+}
+
+// Repeat returns a loop of one blocking operation.
+func Repeat(timed bool, op func() error) Loop {
+	return Loop{Timed: timed, Run: func(m *Meter) error {
+		for ; m.Running(); m.Count() {
+			if err := op(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
 }
 
 // Pass runs the loops side by side for d, and returns their rate and latency and the
