@@ -43,6 +43,7 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 	git.run("git", "--work-tree", checkout.dir, "add", "--all")
 	git.run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--quiet", "--message", "The working tree")
 	git.run("git", "tag", "v0.0.1")
+	git.run("git", "tag", "xiogrpc/v0.0.1")
 	git.run("git", "reset", "--quiet", "--hard")
 
 	user := shell{t, t.TempDir(), []string{
@@ -61,6 +62,8 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 		}
 	}
 
+	tryGRPC(user)
+
 	user.run("go", "install", module+"/cmd/xio-bench@v0.0.1", module+"/cmd/xioctl@v0.0.1")
 	tryCommands(user, filepath.Join(scratch, "bin"))
 
@@ -68,6 +71,22 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 	git.run("make", "dist")
 	user.run("tar", "-xzf", filepath.Join(repository, "dist", name+".tar.gz"))
 	tryCommands(user, filepath.Join(user.dir, name, "bin"))
+}
+
+// tryGRPC runs the example of package xiogrpc, which the user has had no need of so far.
+func tryGRPC(user shell) {
+	t := user.t
+	if modules := user.run("go", "mod", "edit", "-print"); strings.Contains(modules, "grpc") {
+		t.Errorf("a user of the messenger requires gRPC:\n%s", modules)
+	}
+	program := strings.NewReplacer("package xiogrpc_test", "package main", "func Example(", "func main(").Replace(read(t, "xiogrpc/example_test.go"))
+	user.dir = t.TempDir()
+	must(t, os.WriteFile(filepath.Join(user.dir, "main.go"), []byte(program), 0o644))
+	user.run("go", "mod", "init", "example.com/service")
+	user.run("go", "get", module+"@v0.0.1", module+"/xiogrpc@v0.0.1")
+	if got := user.run("go", "run", "."); got != "SERVING <nil>\nUnimplemented true" {
+		t.Errorf("xiogrpc's example printed %q", got)
+	}
 }
 
 func tryCommands(s shell, bin string) {
