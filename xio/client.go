@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,6 +37,7 @@ type Client struct {
 	mu       sync.Mutex    // a leaf; it guards the servers too
 	changed  chan struct{} // nil unless somebody waits
 	sessions map[*Session]struct{}
+	first    int // the server that wins a tie
 }
 
 var errClientClosed = fmt.Errorf("%w: the client was closed", ErrClosed)
@@ -134,6 +136,7 @@ func (c *Client) Session(ctx context.Context) (*Session, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t.server.load.calls--
+	c.first = (slices.Index(c.servers, t.server) + 1) % len(c.servers) // streams show no load, so equals take turns
 	return t.session, nil
 }
 

@@ -96,7 +96,8 @@ func (c *Client) now() core.Time {
 // choose begins a turn on the best server that is up, and that the other half of a hedged call is not on.
 func (c *Client) choose(r *runner) (t turn, ok bool) {
 	now, least := c.now(), math.Inf(1)
-	for _, v := range c.servers {
+	for i := range c.servers {
+		v := c.servers[(c.first+i)%len(c.servers)]
 		if cost := v.load.cost(now); v.up && cost < least && (r == nil || r.rival.on != v) {
 			t, least = turn{v, v.session, v.changes, now}, cost
 		}

@@ -189,6 +189,19 @@ func TestClientAvoidsADrainingServer(t *testing.T) {
 	})
 }
 
+func TestSessionsOfEqualServersTakeTurns(t *testing.T) {
+	withFleet(t, xio.ClientConfig{}, map[string]time.Duration{"a": 0, "b": 0, "c": 0}, func(t *testing.T, f *fleet, c *xio.Client) {
+		f.kill("b")
+		synctest.Wait()
+		for _, want := range []string{"a:1", "c:1", "a:1"} {
+			s, err := c.Session(t.Context())
+			if must(t, err); s.RemoteAddr().String() != want {
+				t.Errorf("got the session with %v, want %s", s.RemoteAddr(), want)
+			}
+		}
+	})
+}
+
 func TestASlowServerIsForgiven(t *testing.T) {
 	withFleet(t, xio.ClientConfig{}, map[string]time.Duration{"a": 200 * ms, "b": 20 * ms}, func(t *testing.T, f *fleet, c *xio.Client) {
 		f.wantAnswer(c, xio.Op{}, "a", 200*ms)
