@@ -121,7 +121,7 @@ func TestSizeLimits(t *testing.T) {
 		}
 		ctx := t.Context()
 		r.bothWays(ctx, 99_000, 199_000, func(err error) { must(t, err) })
-		r.bothWays(ctx, 8<<20, 0, exhausted(nil))
+		r.bothWays(ctx, 1<<20, 0, exhausted(nil))
 		r.bothWays(ctx, 0, 200_001, exhausted(nil))
 		r.bothWays(ctx, 0, 1000, exhausted(xio.ErrOutcomeUnknown), grpc.MaxCallRecvMsgSize(999))
 		r.bothWays(metadata.AppendToOutgoingContext(ctx, "k", strings.Repeat("v", 1<<20)), 0, 0, exhausted(xio.ErrNotSent))

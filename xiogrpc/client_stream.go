@@ -81,7 +81,7 @@ func (s *clientStream) open(ctx context.Context) (err error) {
 	s.ctx, s.cancel = context.WithCancel(peer.NewContext(ctx, &to))
 	s.frames = frameReader{from: s.stream, maxMessage: s.maxRecv}
 	s.opened()
-	context.AfterFunc(s.ctx, func() { s.fail(s.ctx.Err()) })
+	context.AfterFunc(s.ctx, func() { _ = s.fail(s.ctx.Err()) })
 	_ = b.writeFrame(s.stream) // RecvMsg will tell why
 	return nil
 }

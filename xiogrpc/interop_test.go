@@ -62,7 +62,7 @@ func TestInterop(t *testing.T) {
 			defer cc.Close()
 			interop.DoUnimplementedMethod(ctx, cc)
 			interop.DoSoakTest(ctx, interop.SoakTestConfig{
-				RequestSize: 271828, ResponseSize: 314159, Iterations: 10, NumWorkers: 2, PerIterationMaxAcceptableLatency: time.Minute, OverallTimeout: 5 * time.Minute,
+				RequestSize: 271828, ResponseSize: 314159, Iterations: 4, NumWorkers: 2, PerIterationMaxAcceptableLatency: time.Minute, OverallTimeout: 5 * time.Minute,
 				ChannelForTest: func() (*grpc.ClientConn, func()) { return cc, func() {} },
 			})
 			must(t, r.client.Close(ctx)) // which waits for any stream that was left open

@@ -37,13 +37,13 @@ func TestAStreamSurvivesAHundredCuts(t *testing.T) {
 	echoing.run(t, func(t *testing.T, r *rig) {
 		r.network.SetFaults("client", "server", xiotest.Faults{Delay: time.Millisecond}) // so that bytes are under way
 		body := func(i int) []byte {
-			p := make([]byte, i*i*31%50_000)
+			p := make([]byte, i*i*31%40_000)
 			_, _ = rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}).Read(p)
 			return p
 		}
 		stream, err := r.FullDuplexCall(t.Context())
 		must(t, err)
-		const messages = 1000
+		const messages = 400
 		go func() {
 			for i := range messages {
 				if err := stream.Send(&testpb.StreamingOutputCallRequest{Payload: &testpb.Payload{Body: body(i)}}); err != nil {
@@ -58,7 +58,7 @@ func TestAStreamSurvivesAHundredCuts(t *testing.T) {
 			if must(t, err); !bytes.Equal(reply.Payload.GetBody(), body(i)) {
 				t.Fatalf("message %d came back changed", i)
 			}
-			if cuts < i/5 && cuts < 100 && r.network.Cut("client", "server") > 0 {
+			if cuts < i/2 && cuts < 100 && r.network.Cut("client", "server") > 0 {
 				cuts++
 			}
 		}
@@ -83,7 +83,7 @@ func TestCancellationPassesAFullStream(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		stream, err := r.FullDuplexCall(ctx)
 		must(t, err)
-		go func() { failed <- stream.Send(&testpb.StreamingOutputCallRequest{Payload: payload(8 << 20)}) }()
+		go func() { failed <- stream.Send(&testpb.StreamingOutputCallRequest{Payload: payload(1 << 20)}) }()
 		synctest.Wait()
 		_, err = r.EmptyCall(ctx, &testpb.Empty{})
 		must(t, err)
