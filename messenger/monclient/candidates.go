@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -28,8 +27,11 @@ func (t target) isName() bool { return !t.addr.AddrPort().Addr().IsValid() }
 // the chance to go first follows the weight.
 type preference struct{ priority, weight int }
 
-// afterMsgr2 puts a msgr1 address behind every priority that a map or a record can state.
-const afterMsgr2 = 1 << 16
+// A map or a record states priorities in 16 bits. Configured monitors follow those, and msgr1 follows all of msgr2.
+const (
+	configured = 1 << 16
+	afterMsgr2 = 1 << 17
+)
 
 type candidate struct {
 	target
@@ -64,7 +66,7 @@ func (c *Client) candidates() (all []candidate) {
 		add(mon.Addrs, c.preferences[mon.Name])
 	}
 	c.mu.Unlock()
-	last := preference{priority: math.MaxInt - afterMsgr2}
+	last := preference{priority: configured}
 	for _, addrs := range c.cfg.Monitors {
 		add(addrs, last)
 	}

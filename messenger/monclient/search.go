@@ -14,6 +14,7 @@ import (
 	"github.com/goxio/goxio/internal/backoff"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -147,7 +148,9 @@ func (s *search) note(t target, err error, firstTry bool) {
 		}
 		return
 	}
-	if s.faults[t] = err; errors.Is(err, cephx.ErrDenied) && s.deniedAt.IsZero() {
+	// That this end will not use msgr1 says nothing about its key.
+	declined := t.addr.Kind() == entity.KindV1 && (s.client.cfg.Secure || monitorTerms(s.client.store).Encryption == cephx.Always)
+	if s.faults[t] = err; errors.Is(err, cephx.ErrDenied) && !declined && s.deniedAt.IsZero() {
 		s.deniedAt = time.Now()
 	}
 	if err != nil {

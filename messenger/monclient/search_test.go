@@ -257,6 +257,25 @@ func TestRecordsOfMsgr1ComeLast(t *testing.T) {
 	}
 }
 
+func TestConfiguredMsgr2GoesBeforeTheMapsMsgr1(t *testing.T) {
+	c := must(newClient(configure("mon_host = 192.0.2.1")))
+	defer c.messenger.Close()
+	c.monMap.Monitors = []Monitor{{"a", vec("v1:192.0.2.1:6789")}}
+	if all := c.candidates(); len(all) != 2 || all[0].addr.Kind() != entity.KindV2 {
+		t.Errorf("got %v", all)
+	}
+}
+
+func TestDecliningMsgr1IsNoDenial(t *testing.T) {
+	cfg := configure(fmt.Sprintf("mon_host = v1:127.0.0.1:%d, v2:127.0.0.1:%d", listen(t, ""), refusingPort(t)))
+	cfg.Secure, cfg.Timeout = true, 100*time.Millisecond
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	if _, err := Connect(ctx, cfg); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("it did not wait for the other monitor: %v", err)
+	}
+}
+
 func TestOrderFollowsPriorityAndThenWeight(t *testing.T) {
 	named := func(name string, priority, weight int) candidate {
 		return candidate{target{service: name}, preference{priority, weight}}
