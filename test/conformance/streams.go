@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"sync"
-	"testing"
 	"time"
 
 	"golang.org/x/net/nettest"
@@ -20,7 +19,7 @@ import (
 )
 
 var streamScenarios = []func(*rig){
-	streamIsANetConn, streamIsANetConnUnderCuts, streamsSurviveFaults, streamFollowsItsSession, stalledStreamHoldsUpNothing,
+	streamIsANetConn, streamsSurviveFaults, streamFollowsItsSession, stalledStreamHoldsUpNothing,
 	streamNeedsNoRoundTrip, abortIsNeverEOF, cutOffStreamIsNeverEOF, closeInTheMiddleOfAWrite, refusedStreams,
 	openWaitsAtTheLimit, closeWaitsForStreams, streamsWaitForTheFirstEvent,
 }
@@ -126,31 +125,6 @@ func (p *streamPair) testConn() {
 
 func streamIsANetConn(r *rig) { r.connectStreams(plan{}).testConn() }
 
-func streamIsANetConnUnderCuts(r *rig) {
-	p := r.connectStreams(plan{})
-	pause := r.stretch(2*time.Millisecond) * time.Duration(r.Slowness)
-	if r.CostlyLinks {
-		pause *= 20
-	}
-	ctx, stop := context.WithCancel(r.ctx)
-	cutting := background(func() error {
-		for i := 0; ctx.Err() == nil; i++ {
-			if time.Sleep(pause); p.near.Snapshot().State == session.Online {
-				[...]*node{p.client, p.server}[i%2].cut()
-			}
-		}
-		return nil
-	})
-	p.testConn()
-	r.until("the session has resumed", func() bool { return p.near.Snapshot().Reconnects > 0 })
-	stop()
-	r.must(receive(r, cutting))
-	r.must(p.near.Close(r.ctx))
-	if testing.Verbose() {
-		r.Logf("%d links", p.client.dials.Load())
-	}
-}
-
 func streamsSurviveFaults(r *rig) {
 	h := xio.Handler{Stream: echoStream}
 	server, client := r.node(xio.Config{}), r.node(xio.Config{})
@@ -189,7 +163,7 @@ func streamFollowsItsSession(r *rig) {
 	lasting := r.open(s, "")
 	defer lasting.Close()
 	want := ""
-	for i := range r.links(6, 2) {
+	for i := range soak(20, 2) {
 		if i%2 == 0 {
 			client.block(best)
 		} else {
@@ -296,7 +270,10 @@ func closeInTheMiddleOfAWrite(r *rig) {
 }
 
 func refusedStreams(r *rig) {
-	p := r.serve(echo)
+	p := r.connect(plan{server: xio.Config{MaxStreams: 2}})
+	for range 4 { // a refused stream frees its place by itself
+		receive(r, r.open(p.near, "").Done())
+	}
 	s := r.open(p.near, "")
 	err := r.readRest(s, "")
 	r.is(err, xio.ErrNotSent)

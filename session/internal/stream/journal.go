@@ -25,6 +25,11 @@ type entry struct {
 }
 
 func (e entry) release() {
+	if s := e.stream; e.step == wire.StepClose {
+		if s.closeAcked = true; s.peerLeft {
+			s.set.discharge(s)
+		}
+	}
 	if e.data.Buffer != nil {
 		e.stream.hold(-len(e.data.Bytes))
 		e.data.Buffer.Release()

@@ -10,6 +10,12 @@ import (
 // socket's buffers.
 const maxWindow = 4 << 20
 
+// A refused stream is remembered until its opener has answered, which an honest one does at once.
+const (
+	sessionRefusals = 64      // that a session can always count on
+	sharedRefusals  = 1 << 16 // further ones, of all sessions
+)
+
 // Memory bounds what the streams of an endpoint hold. Nobody waits for it: a stream that gets
 // none is refused, or goes on with its first window.
 type Memory struct {
@@ -17,12 +23,14 @@ type Memory struct {
 	standing part // the first windows of streams that peers opened
 	growth   part // what windows have grown by
 	sending  part // bytes that peers have yet to acknowledge
+	refusals part
 }
 
 // NewMemory divides total. No window grows beyond window.
 func NewMemory(total, window int64) *Memory {
 	m := &Memory{window: uint64(max(min(window, maxWindow), wire.StreamWindow))}
 	m.standing.limit, m.growth.limit, m.sending.limit = total/2, total/4, total/4
+	m.refusals.limit = sharedRefusals
 	return m
 }
 

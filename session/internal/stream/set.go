@@ -50,6 +50,7 @@ type Set struct {
 	streams     map[uint64]*Stream
 	own, peers  side
 	active      int // streams on which data can still flow
+	refusals    int
 	withheld    []*Stream
 	vacancy     chan struct{} // nil unless somebody waits to open
 	grown, held int64         // its use of Memory's growth and sending
@@ -122,9 +123,9 @@ func (t *Set) accept(id uint64, header []byte) error {
 	charge := int64(wire.StreamWindow + len(header))
 	switch {
 	case t.cfg.Owner == nil || !t.cfg.Owner.TakesStreams():
-		t.add(&t.peers, nil).leave(wire.Unhandled, errNoHandler)
+		return t.refuse(wire.Unhandled, errNoHandler)
 	case !t.cfg.Memory.standing.take(charge):
-		t.add(&t.peers, nil).leave(wire.Crowded, errCrowded)
+		return t.refuse(wire.Crowded, errCrowded)
 	default:
 		s := t.add(&t.peers, header)
 		if s.charge = charge; t.cfg.Hold {
@@ -136,6 +137,27 @@ func (t *Set) accept(id uint64, header []byte) error {
 	return nil
 }
 
+func (t *Set) refuse(ending wire.Ending, cause error) error {
+	if t.refusals >= sessionRefusals && !t.cfg.Memory.refusals.take(1) {
+		return fmt.Errorf("%w: the peer goes on opening streams that are refused", core.ErrLimit)
+	}
+	t.refusals++
+	s := t.add(&t.peers, nil)
+	s.refused = true
+	s.leave(ending, cause)
+	return nil
+}
+
+// discharge is for a stream that is neither listed nor in the journal.
+func (t *Set) discharge(s *Stream) {
+	if t.cfg.Memory.standing.add(-s.charge); s.refused {
+		if t.refusals--; t.refusals >= sessionRefusals {
+			t.cfg.Memory.refusals.add(-1)
+		}
+	}
+	s.charge, s.refused = 0, false
+}
+
 // Admit ends Config.Hold.
 func (t *Set) Admit() {
 	for _, s := range t.withheld {
@@ -145,8 +167,9 @@ func (t *Set) Admit() {
 }
 
 func (t *Set) forget(s *Stream) {
-	delete(t.streams, s.id)
-	t.cfg.Memory.standing.add(-s.charge)
+	if delete(t.streams, s.id); s.closeAcked {
+		t.discharge(s)
+	}
 	if s.side.listed--; s.side == &t.own {
 		t.WakeOpeners()
 	}
@@ -181,8 +204,7 @@ func (t *Set) Release() {
 	for _, s := range t.streams {
 		s.hold(-s.out.queue.drop())
 		s.shrink()
-		t.cfg.Memory.standing.add(-s.charge)
-		s.charge = 0
+		t.discharge(s)
 	}
 }
 

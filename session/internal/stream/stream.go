@@ -27,11 +27,13 @@ type Stream struct {
 	ending wire.Ending
 	reason string
 
-	active   bool
-	openDue  bool
-	left     bool // this end has closed it
-	over     bool // this end adds no more records
-	peerLeft bool
+	active     bool
+	openDue    bool
+	left       bool // this end has closed it
+	over       bool // this end adds no more records
+	closeAcked bool
+	peerLeft   bool
+	refused    bool // by this end
 }
 
 func signal(c chan struct{}) {
@@ -151,6 +153,10 @@ func (s *Stream) receiveClose(ending wire.Ending, text []byte) error {
 	switch {
 	case ending != wire.Finished:
 		s.breakOff(endingError(ending, text))
+		if s.side == &s.set.own && !s.left && (ending == wire.Unhandled || ending == wire.Crowded) {
+			s.left, s.ending = true, wire.Aborted // the peer need not wait for the application
+			s.schedule(false)
+		}
 	case !s.in.ended && !s.left:
 		return wire.Violation("stream %d is finished before its end", s.id)
 	default:
