@@ -1,0 +1,87 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func leaderOn(b *testing.B, newTransport func() raft.Transport) *raft.Raft {
+	nodes := must(startCluster([]raft.Transport{newTransport(), newTransport(), newTransport()}))
+	b.Cleanup(func() {
+		for _, node := range nodes {
+			_ = node.Shutdown().Error() // it has no error to give
+		}
+	})
+	return awaitLeader(nodes)
+}
+
+func cpuTime() time.Duration {
+	var self syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &self) // it fails only on bad arguments
+	return time.Duration(self.Utime.Nano() + self.Stime.Nano())
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
+}
+
+// commitRate returns commits for each second, and for each second of CPU.
+func commitRate(b *testing.B, leader *raft.Raft, writers, size int) (rate, perCPU float64) {
+	var commits atomic.Int64
+	var all sync.WaitGroup
+	entry, start, cpu := make([]byte, size), time.Now(), cpuTime()
+	for range writers {
+		all.Go(func() {
+			for time.Since(start) < 25*time.Millisecond {
+				if err := leader.Apply(entry, timeout).Error(); err != nil {
+					b.Error(err)
+					return
+				}
+				commits.Add(1)
+			}
+		})
+	}
+	all.Wait()
+	return float64(commits.Load()) / time.Since(start).Seconds(), float64(commits.Load()) / (cpuTime() - cpu).Seconds()
+}
+
+// BenchmarkCommit has a cluster on goxio and one on raft's own TCP transport take turns. It
+// reports the median of the ratios of their rates.
+func BenchmarkCommit(b *testing.B) {
+	for _, load := range []struct{ writers, size int }{{1, 128}, {64, 128}, {16, 4096}} {
+		b.Run(fmt.Sprintf("%dx%dB", load.writers, load.size), func(b *testing.B) {
+			ours := leaderOn(b, func() raft.Transport {
+				endpoint := must(newEndpoint())
+				b.Cleanup(func() { endpoint.Close() })
+				return must(newTransport(b.Context(), endpoint, "tcp://127.0.0.1:0"))
+			})
+			theirs := leaderOn(b, func() raft.Transport { return must(raft.NewTCPTransport("127.0.0.1:0", nil, 3, timeout, io.Discard)) })
+			var rates, ratios, cpuRatios []float64
+			for b.Loop() {
+				rate, perCPU := commitRate(b, ours, load.writers, load.size)
+				theirRate, theirPerCPU := commitRate(b, theirs, load.writers, load.size)
+				rates, ratios, cpuRatios = append(rates, rate), append(ratios, rate/theirRate), append(cpuRatios, perCPU/theirPerCPU)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(rates), "commits/s")
+			b.ReportMetric(median(ratios), "x-rate")
+			b.ReportMetric(median(cpuRatios), "x-rate/cpu")
+		})
+	}
+}
