@@ -69,7 +69,7 @@ func serve(t *testing.T, seen chan<- string) string {
 var wantSeen = []string{"alice private 10", "note 0 0", "echo 2 3", "receipt 0 0", "fail 0 0", "echo 1 17000", "resumed 0 0"}
 
 // converse is the dialling end. Its link is cut after the large call.
-func converse(t *testing.T, address string, beforeCut func()) error {
+func converse(t *testing.T, address string, beforeCut func(*xio.Session)) error {
 	ctx, ups := t.Context(), make(chan struct{}, 2)
 	s, err := endpoint(t).DialWith(ctx, xio.DialConfig{
 		Data: []byte("private"), Features: 0b011,
@@ -113,7 +113,7 @@ func converse(t *testing.T, address string, beforeCut func()) error {
 	if err = errors.Join(err, call("echo", large)); err != nil {
 		return err
 	}
-	beforeCut()
+	beforeCut(s)
 	for range 2 {
 		select {
 		case <-ups:
@@ -144,7 +144,10 @@ func TestRecordedExchangesAreStillAccepted(t *testing.T) {
 		t.Run(file+"/as dialler", func(t *testing.T) {
 			l, cut, result := listen(t), make(chan struct{}), make(chan error, 1)
 			go func() { result <- replay(steps, false, cut, l.Accept) }()
-			must(t, converse(t, l.Addr().String(), func() { close(cut) }))
+			must(t, converse(t, l.Addr().String(), func(s *xio.Session) {
+				checkNoStreams(t, s)
+				close(cut)
+			}))
 			must(t, <-result)
 		})
 	}
@@ -269,7 +272,7 @@ func TestRecord(t *testing.T) {
 			go forward("acceptor", link, acceptor, dialler)
 		}
 	}()
-	must(t, converse(t, proxy.Addr().String(), func() {
+	must(t, converse(t, proxy.Addr().String(), func(*xio.Session) {
 		mu.Lock()
 		defer mu.Unlock()
 		current.Close()
