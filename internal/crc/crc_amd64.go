@@ -10,8 +10,7 @@ import (
 const foldFrom = 256
 
 var (
-	longFrom = map[bool]int{true: foldFrom}[cpu.X86.HasSSE42]
-	canFold  = cpu.X86.HasSSE42 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
+	canFold = cpu.X86.HasSSE42 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
 
 	// Multiplying the halves of 16 bytes by a pair of these carries them 256, or 64, bytes forward.
 	factors = [4]uint64{power(2048 + 32), power(2048 - 32), power(512 + 32), power(512 - 32)}
@@ -31,6 +30,17 @@ func power(n int) uint64 {
 //
 //go:noescape
 func Update(sum uint32, p []byte) uint32
+
+// longFrom is the length from which Update's assembly jumps to long. Without SSE 4.2 it always does.
+var longFrom int
+
+var _ = long
+
+func init() {
+	if cpu.X86.HasSSE42 {
+		longFrom = foldFrom
+	}
+}
 
 func long(sum uint32, p []byte) uint32 {
 	if !canFold {

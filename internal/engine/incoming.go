@@ -218,7 +218,7 @@ func (in *Incoming) start() {
 func (in *Incoming) unstart() {
 	x := in.x
 	in.setWaiting(true)
-	in.Void = in.expired || in.cancelled != nil && !(in.orphan && x.Lasting())
+	in.Void = in.expired || in.cancelled != nil && (!in.orphan || !x.Lasting())
 	if in.started = false; in.Type != wire.TypeSend && !in.finished {
 		x.replies.unanswered--
 	}
