@@ -79,6 +79,7 @@ type Pair struct {
 	closing  bool
 	sealed   bool // it takes no more requests from the outbox
 	ended    bool
+	settling bool // settleLater is on its way
 }
 
 // Init makes the pair ready. It is no carrier until it is attached.

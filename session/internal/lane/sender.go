@@ -100,12 +100,13 @@ func (p *Pair) Reply(m *engine.Outgoing, direct bool) {
 	if !p.queued {
 		p.Wake(direct)
 	}
-	if p.acks.probed != 0 || p.closing { // somebody waits to hear that it is handled
+	if (p.acks.probed != 0 || p.closing) && !p.settling { // somebody waits to hear that it is handled
+		p.settling = true
 		p.cfg.Host.Go(p.settleLater)
 	}
 }
 
-func (p *Pair) settleLater() { p.session.Locked(func() {}) }
+func (p *Pair) settleLater() { p.session.Locked(func() { p.settling = false }) }
 
 // Wake implements engine.Carrier.
 func (p *Pair) Wake(direct bool) {
