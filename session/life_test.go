@@ -161,3 +161,17 @@ func TestAShutdownWaitsForTheAnswerToItsHello(t *testing.T) {
 		t.Fatalf("after that try: %v", r.state())
 	}
 }
+
+func TestADelayedSetupDoesNotReviveAnEndedSession(t *testing.T) {
+	r := newRig(t, false)
+	r.epoch = 1 // the first try is held up on its link
+	r.toOnline().s.Abort(core.ErrReset)
+	r.Settle()
+	r.open(wire.TypeSetup, wire.Setup{Token: peerToken, Epoch: 1, Terms: peerTerms})
+	if r.state() != session.Closed {
+		t.Errorf("the delayed setup left a session in %v", r.state())
+	}
+	if r.toOnline().state() != session.Online {
+		t.Errorf("a later setup left its session in %v", r.state())
+	}
+}

@@ -27,14 +27,24 @@ type table struct {
 	accepted map[wire.Token]claim
 	setups   chain.List[machine] // accepted sessions not yet established, oldest first
 	totals   core.Totals
+
+	// The epochs of the setups of sessions that have ended, the newer map first. A setup that was
+	// held up on another link must not revive a token: its dialler could resume there, and replay.
+	ended [2]map[wire.Token]uint64
 }
+
+// endedKept is how many ended sessions are remembered at least.
+const endedKept = 4096
 
 type claim struct {
 	s     *machine
 	epoch uint64 // of its setup
 }
 
-var errUnknownSession = errors.New("no such session")
+var (
+	errUnknownSession = errors.New("no such session")
+	errStaleSetup     = errors.New("a stale setup")
+)
 
 // NewTable serves package xio.
 func NewTable(cfg sessionapi.Config) sessionapi.Table {
@@ -107,9 +117,14 @@ func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 func (t *table) register(s *machine) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	for _, ended := range t.ended {
+		if epoch, known := ended[s.identity.token]; known && epoch >= s.identity.epoch {
+			return errStaleSetup
+		}
+	}
 	if old, taken := t.accepted[s.identity.token]; taken {
 		if old.epoch >= s.identity.epoch {
-			return errors.New("a stale setup")
+			return errStaleSetup
 		}
 		t.cfg.Host.Go(func() { old.s.Abort(fmt.Errorf("%w: it set up anew", core.ErrReset)) })
 	}
@@ -122,7 +137,15 @@ func (t *table) forget(s *machine) {
 	t.leaveSetup(s)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.accepted[s.identity.token].s == s {
-		delete(t.accepted, s.identity.token)
+	own := t.accepted[s.identity.token]
+	if own.s != s {
+		return
+	}
+	delete(t.accepted, s.identity.token)
+	if s.identity.established {
+		if t.ended[0] == nil || len(t.ended[0]) == endedKept {
+			t.ended = [2]map[wire.Token]uint64{{}, t.ended[0]}
+		}
+		t.ended[0][s.identity.token] = own.epoch
 	}
 }
