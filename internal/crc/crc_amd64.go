@@ -34,7 +34,7 @@ func Update(sum uint32, p []byte) uint32
 // longFrom is the length from which Update's assembly jumps to long. Without SSE 4.2 it always does.
 var longFrom int
 
-var _ = long
+var _, _ = long, longFrom
 
 func init() {
 	if cpu.X86.HasSSE42 {
