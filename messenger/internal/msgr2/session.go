@@ -185,7 +185,9 @@ func (s *session) Abort(cause error) {
 
 // Fail implements engine.Carrier.
 func (s *session) Fail(cause error) {
-	s.cause = cmp.Or(s.cause, cause)
+	if s.cause == nil { // Once it is set, the session's goroutine reads it without the lock.
+		s.cause = cause
+	}
 	s.interrupt(s.cause)
 	s.detach(s.cause)
 }
