@@ -49,7 +49,8 @@ func TestReadmeProgram(t *testing.T) {
 	}
 
 	// The libraries of the commands and of the metrics stay out of users' programs.
-	allowed := regexp.MustCompile(`^(example.com/user|` + module + `|go.uber.org/(zap|multierr)|github.com/hashicorp/go-msgpack/v2|golang.org/x/sys)$`)
+	allowed := regexp.MustCompile(`^(example.com/user|` + module + `|go.uber.org/(zap|multierr)|github.com/hashicorp/go-msgpack/v2|golang.org/x/sys|` +
+		`github.com/klauspost/compress|github.com/pierrec/lz4/v4)$`)
 	for used := range strings.FieldsSeq(user.run("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".")) {
 		if !allowed.MatchString(used) {
 			t.Errorf("the program compiles in %s", used)
