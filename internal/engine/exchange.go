@@ -209,7 +209,7 @@ func (x *Exchange) Detach(c Carrier, cause error, report func(loss error)) {
 		report(nil)
 	} else {
 		x.Out.detach(cause, report)
-		x.carrier, x.lender, x.waits.carrier = nil, nil, nil
+		x.carrier, x.lender = nil, nil
 		x.terms = Terms{MaxMessage: x.shared.MaxMessage, Traffic: new(core.Traffic)}
 	}
 	x.Progress()
@@ -246,7 +246,7 @@ func (x *Exchange) settle(direct bool) {
 	}
 	x.Dispatch.checkDrained()
 	if x.terms.Log.On() {
-		x.traceWaits()
+		x.TraceWaits()
 	}
 }
 

@@ -22,7 +22,7 @@ type Wait struct {
 // What an exchange can wait for.
 var (
 	waitThrottle    = &Wait{"throttle", "Handler.Throttle, or the messenger's Policy", "room in the throttle"}
-	waitHeldBytes   = &Wait{"held bytes", "Config.MaxHeldBytes", "the application to release messages"}
+	waitHeldBytes   = &Wait{"held bytes", "Config.MaxHeldBytes, and look for a missing Release or a slow handler", "the application to release messages"}
 	waitPromise     = &Wait{"pool", "Config.Pool", "other huge messages to arrive"}
 	waitPool        = &Wait{"pool", "Config.Pool", "memory in the pool"}
 	waitHandler     = &Wait{"handlers", "Config.MaxHandlers, or the messenger's Workers", "a handler to return"}
@@ -139,66 +139,77 @@ func (x *Exchange) OwesOnlyReplies() bool {
 // longWait is how long nothing must move before a wait is logged as a warning.
 const longWait = 5 * time.Second
 
-// A waitLog follows the waits of received requests, received replies, senders and the carrier.
+// A waitLog follows the waits of received requests, received replies and senders, and the carrier's two.
 type waitLog struct {
-	carrier *Wait
-	traced  [4]tracedWait
+	traced [5]TracedWait
 
 	moved   uint64 // see Watch
 	movedAt core.Time
 	warned  bool
 }
 
-type tracedWait struct {
+// A TracedWait is what the trace last said of one waiter.
+type TracedWait struct {
 	wait  *Wait
 	since core.Time
 }
 
-func (x *Exchange) allWaits() [4]*Wait {
-	return [...]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting(), x.waits.carrier}
+// A waitingCarrier knows of waits that the engine cannot see.
+type waitingCarrier interface {
+	Waits() (arrivals, departures *Wait)
 }
 
-// SetWait says what the carrier itself waits for, or nil. The caller holds the lock.
-func (x *Exchange) SetWait(wait *Wait) {
-	if x.waits.carrier = wait; x.terms.Log.On() {
-		x.traceWaits()
+func (x *Exchange) allWaits() [5]*Wait {
+	all := [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting()}
+	if c, ok := x.carrier.(waitingCarrier); ok {
+		all[3], all[4] = c.Waits()
 	}
+	return all
 }
 
-func (x *Exchange) traceWaits() {
-	log := x.terms.Log
+// TraceWaits logs the waits that have begun or ended. The caller holds the lock, and has seen that tracing is on.
+func (x *Exchange) TraceWaits() {
 	for i, wait := range x.allWaits() {
-		old := &x.waits.traced[i]
-		if wait == old.wait {
-			continue
-		}
-		now := x.shared.host.Now()
-		if old.wait != nil {
-			log.Trace("wait over", zap.String("for", old.wait.For), zap.Duration("waited", now-old.since))
-		}
-		if *old = (tracedWait{wait, now}); wait != nil {
-			log.Trace("waiting", zap.String("for", wait.For), zap.String("setting", wait.Setting))
-		}
+		x.TraceWait(&x.waits.traced[i], wait)
 	}
 }
 
-// Watch warns, once, of a wait during which nothing has moved for long. It reports whether it
+// TraceWait says what one waiter waits for now, or nil. The caller holds the lock.
+func (x *Exchange) TraceWait(old *TracedWait, wait *Wait) {
+	log := x.terms.Log
+	if wait == old.wait || !log.On() {
+		return
+	}
+	now := x.shared.host.Now()
+	if old.wait != nil {
+		log.Trace("wait over", zap.String("for", old.wait.For), zap.Duration("waited", now-old.since))
+	}
+	if *old = (TracedWait{wait, now}); wait != nil {
+		log.Trace("waiting", zap.String("for", wait.For), zap.String("setting", wait.Setting))
+	}
+}
+
+// Watch warns, once, of the waits during which nothing has moved for long. It reports whether it
 // should be called again in a second or so. The caller holds the lock.
 func (x *Exchange) Watch(now core.Time) (again bool) {
-	w := &x.waits
+	w, waits := &x.waits, x.allWaits()
 	if moved := x.terms.Traffic.MessagesIn + x.Out.taken; moved != w.moved || w.movedAt == 0 {
 		w.moved, w.movedAt, w.warned = moved, now, false
 	}
-	for _, wait := range x.allWaits() {
-		if wait == nil {
-			continue
-		}
-		if !w.warned && now-w.movedAt >= longWait {
-			w.warned = true
-			x.terms.Log.Warn("still waiting", zap.String("for", wait.For), zap.String("setting", wait.Setting), zap.Duration("waited", now-w.movedAt))
-		}
+	if waits == [len(waits)]*Wait{} {
+		w.movedAt = 0
+		return false
+	}
+	if w.warned || now-w.movedAt < longWait {
 		return !w.warned
 	}
-	w.movedAt = 0
+	w.warned = true
+	for _, wait := range waits {
+		if wait != nil {
+			log := x.terms.Log
+			log.Warn("still waiting", zap.String("for", wait.For), zap.String("setting", wait.Setting),
+				zap.Duration("waited", now-w.movedAt), zap.String("remote", log.PeerAddress()))
+		}
+	}
 	return false
 }

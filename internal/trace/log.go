@@ -126,7 +126,7 @@ func (l *Log) write(level zapcore.Level, event string, own []zap.Field) {
 		fields[i] = defuse(f)
 	}
 	if level > Level {
-		l.sink.history.add(level, event, l.peerAddress(), fields)
+		l.sink.history.add(level, event, l.PeerAddress(), fields)
 	}
 	if logger == nil {
 		return

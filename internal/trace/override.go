@@ -49,7 +49,8 @@ func (l *Log) SetPeer(address string) {
 	}
 }
 
-func (l *Log) peerAddress() string {
+// PeerAddress returns what SetPeer last said, or nothing.
+func (l *Log) PeerAddress() string {
 	for ; l != nil; l = l.parent {
 		if address := l.peer.Load(); address != nil {
 			return *address
@@ -65,7 +66,7 @@ func (o *override) covers(l *Log) bool {
 	}
 	verdict := l.verdict.Load()
 	if verdict>>1 != o.generation {
-		names := Record{Peer: l.peerAddress(), Fields: render(l.appendIDs(nil))}
+		names := Record{Peer: l.PeerAddress(), Fields: render(l.appendIDs(nil))}
 		if verdict = o.generation << 1; slices.ContainsFunc(o.peers, names.Concerns) {
 			verdict |= 1
 		}

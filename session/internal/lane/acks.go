@@ -54,7 +54,7 @@ func (p *Pair) Settle(direct bool) {
 			p.ping()
 		}
 	}
-	if p.closing && !p.ended {
+	if p.traceWaits(); p.closing && !p.ended {
 		p.session.Settled()
 	}
 }
@@ -160,7 +160,7 @@ func (p *Pair) receiveAck(f wire.Frame) error {
 		p.acknowledge(l, f.Word(lane))
 		if limit := int64(f.Word(2 + lane)); limit > l.limit {
 			if l.limit = limit; l.wanting {
-				p.setWanting(l, false)
+				l.wanting = false
 				p.Wake(false)
 			}
 		}

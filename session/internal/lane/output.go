@@ -35,6 +35,7 @@ func (p *Pair) Output(b *core.Batch, beside func(*core.Batch) bool) (more bool) 
 		p.conn.WriteWords(b, wire.TypeProbe, 0, p.acks.probeSent)
 	}
 	p.x.Out.Serve()
+	p.traceWaits()
 	p.queued = more
 	return more
 }
@@ -64,8 +65,6 @@ func (p *Pair) writeControl(b *core.Batch) {
 	p.acks.cancels = p.acks.cancels[:0]
 }
 
-var waitCredit = &engine.Wait{For: "peer's window", Setting: "the peer's Config.MaxWindow, throttle or handlers", Text: "credit in the peer's window"}
-
 // writeHeads may overdraw the window by one message, so that any window admits any message.
 // A request gets its number only here, when it can go.
 func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
@@ -88,7 +87,7 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 		}
 		if l.spent >= l.limit {
 			if !l.wanting {
-				p.setWanting(l, true)
+				l.wanting = true
 				c.WriteWords(b, wire.TypeWant, laneFlag(lane))
 			}
 			break
@@ -152,17 +151,6 @@ func (l *sender) writeSmall(b *core.Batch, c *core.Outlet, host core.Host, now *
 		b.Frames, l.risked, l.highest = frames, true, max(l.highest, l.next-1)
 	}
 	return wrote
-}
-
-func (p *Pair) setWanting(l *sender, wanting bool) {
-	if l.wanting = wanting; !p.attached {
-		return
-	}
-	if p.out[Requests].wanting || p.out[Replies].wanting {
-		p.x.SetWait(waitCredit)
-	} else {
-		p.x.SetWait(nil)
-	}
 }
 
 // millisecondsLeft rounds up, so that the handler's deadline never precedes the caller's.

@@ -133,7 +133,7 @@ func (p *Pair) Bind(conn *core.Outlet, peer *wire.Position) error {
 			return fmt.Errorf("%w, number %d", ErrStuck, l.ring.First())
 		}
 		l.rewind(int64(peer.Credit[lane]), conn.Link.Eager, lane == Replies)
-		p.setWanting(l, false)
+		l.wanting = false
 	}
 	if p.attached {
 		p.x.Out.Handled(peer.Handled)
@@ -154,6 +154,7 @@ func (p *Pair) Unbind() {
 	}
 	p.x.In.Truncate(p)
 	p.conn, p.grants = nil, grantWatch{}
+	p.traceWaits()
 }
 
 // Mark changes whenever a message gets through, in either direction.

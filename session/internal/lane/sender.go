@@ -117,7 +117,11 @@ func (p *Pair) Wake(direct bool) {
 
 // Lend implements engine.Carrier.
 func (p *Pair) Lend() core.Port {
-	if p.queued || p.conn == nil {
+	if p.conn == nil {
+		p.traceWaits()
+		return nil
+	}
+	if p.queued {
 		return nil
 	}
 	p.queued = true

@@ -44,9 +44,9 @@ func (p *Pair) ReceiverWait(lane int) string {
 	case l.awaited > 0:
 		return "granted data from the peer"
 	case l.withheld != nil:
-		return "the event callback to return"
-	case l.starved && l.limit() <= l.used:
-		return "the application to release messages"
+		return waitCallback.Text
+	case l.full():
+		return waitRelease.Text
 	}
 	return ""
 }
@@ -60,8 +60,8 @@ func (p *Pair) SenderWait(lane int) string {
 		return waitCredit.Text
 	case unsent || l.due.Len() > 0:
 		return "the link to take more"
-	case l.ring.Len() > 0 && l.ring.At(l.ring.First()).transfer != nil && !l.ring.At(l.ring.First()).transfer.sending:
-		return "the peer's grant"
+	case l.awaitsGrant():
+		return waitGrant.Text
 	}
 	return ""
 }

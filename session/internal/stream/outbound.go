@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 )
@@ -16,6 +17,7 @@ type outbound struct {
 	sent, written, limit uint64
 	held                 int64 // written and not acknowledged
 	signal               chan struct{}
+	writer               engine.TracedWait
 
 	ended, endDue bool
 	midWrite      bool
@@ -38,6 +40,7 @@ func (s *Stream) room() (int, error) {
 	n := min(out.limit-out.written, uint64(max(spare, wire.StreamWindow-out.held, 0)), wire.MaxStreamChunk)
 	if n == 0 && !out.waiting {
 		out.waiting, out.wantDue = true, true
+		t.cfg.Session.TraceWait(&out.writer, waitWindow)
 		s.schedule(true)
 	}
 	return int(n), nil
@@ -52,6 +55,7 @@ func (s *Stream) hold(n int) {
 func (s *Stream) wakeWriter() {
 	if s.out.waiting {
 		s.out.waiting = false
+		s.set.cfg.Session.TraceWait(&s.out.writer, nil)
 		signal(s.out.signal)
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/goxio/goxio/internal/chain"
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/sessionapi"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
@@ -27,7 +28,13 @@ type Session interface {
 	UnlockAndFlush()
 	// Wake asks for a call of Output.
 	Wake(direct bool)
+	TraceWait(*engine.TracedWait, *engine.Wait)
 }
+
+var (
+	waitWindow  = &engine.Wait{For: "stream's window", Setting: "the peer's reader, and Config.StreamMemory"}
+	waitVacancy = &engine.Wait{For: "streams", Setting: "the peer's Config.MaxStreams, and look for a missing Close"}
+)
 
 // Config describes one end of a session.
 type Config struct {
@@ -53,7 +60,8 @@ type Set struct {
 	refusals    int
 	withheld    []*Stream
 	vacancy     chan struct{} // nil unless somebody waits to open
-	grown, held int64         // its use of Memory's growth and sending
+	openers     engine.TracedWait
+	grown, held int64 // its use of Memory's growth and sending
 
 	ready   chain.List[Stream] // those with a record to add
 	journal journal
@@ -81,6 +89,7 @@ func (t *Set) Open(header []byte) (*Stream, <-chan struct{}) {
 	if t.own.listed >= t.cfg.PeerLimit {
 		if t.vacancy == nil {
 			t.vacancy = make(chan struct{})
+			t.cfg.Session.TraceWait(&t.openers, waitVacancy)
 		}
 		return nil, t.vacancy
 	}
@@ -95,6 +104,7 @@ func (t *Set) WakeOpeners() {
 	if t.vacancy != nil {
 		close(t.vacancy)
 		t.vacancy = nil
+		t.cfg.Session.TraceWait(&t.openers, nil)
 	}
 }
 

@@ -127,6 +127,7 @@ func (s *Stream) report(cause error) {
 		}
 	}
 	s.checkActive()
+	s.set.cfg.Session.TraceWait(&s.out.writer, nil)
 	signal(s.in.signal)
 	signal(s.out.signal)
 }

@@ -1,0 +1,56 @@
+package lane
+
+import "github.com/goxio/goxio/internal/engine"
+
+// What the lanes can wait for. The network's own pace is not among these: a link that stops is lost.
+var (
+	waitCredit   = &engine.Wait{For: "peer's window", Setting: "the peer's Config.MaxWindow, throttle or handlers", Text: "credit in the peer's window"}
+	waitGrant    = &engine.Wait{For: "peer's grant", Setting: "the peer's Config.Pool, MaxHeldBytes, throttle or handlers", Text: "the peer's grant"}
+	waitLink     = &engine.Wait{For: "link", Setting: "Config.ResumeWindow and FailFastAfter", Text: "a link"}
+	waitCallback = &engine.Wait{For: "event callback", Setting: "Handler.Event, or the messenger's Connect and Accept", Text: "the event callback to return"}
+	waitRelease  = &engine.Wait{
+		For: "release", Setting: "Config.MaxWindow, and look for a missing Release or a slow handler", Text: "the application to release messages",
+	}
+)
+
+// full reports whether the peer has asked for credit, and unreleased messages take it all.
+func (l *receiver) full() bool { return l.starved && l.limit() <= l.used }
+
+func (l *sender) awaitsGrant() bool {
+	if l.ring.Len() == 0 {
+		return false
+	}
+	t := l.ring.At(l.ring.First()).transfer
+	return t != nil && !t.sending
+}
+
+// Waits tells the engine what holds up each direction, beyond what that knows itself.
+func (p *Pair) Waits() (arrivals, departures *engine.Wait) {
+	requests, replies := &p.out[Requests], &p.out[Replies]
+	switch {
+	case p.ended:
+		return nil, nil
+	case p.conn == nil && (requests.ring.Len() > 0 || p.x.Out.Wanted()):
+		return nil, waitLink
+	case p.conn == nil:
+		return nil, nil
+	case requests.awaitsGrant() || replies.awaitsGrant():
+		departures = waitGrant
+	case requests.wanting || replies.wanting:
+		departures = waitCredit
+	}
+	for lane := range p.in {
+		if l := &p.in[lane]; l.withheld != nil {
+			arrivals = waitCallback
+		} else if l.full() && p.x.In.Waiting(lane == Replies) == nil { // or else that is why
+			arrivals = waitRelease
+		}
+	}
+	return arrivals, departures
+}
+
+func (p *Pair) traceWaits() {
+	if p.log.On() && p.attached {
+		p.x.TraceWaits()
+	}
+}
