@@ -17,7 +17,7 @@ type commands struct {
 	Status  statusCommand  `cmd:"" help:"Show what a process's connections are doing, and what they wait for."`
 	Events  eventsCommand  `cmd:"" help:"Show a process's recent events, which it keeps even with logging off."`
 	Log     logCommand     `cmd:"" help:"Change the log level of a running process, for all peers or for one."`
-	Ping    pingCommand    `cmd:"" help:"Time round trips to a listener, or name the step that fails."`
+	Ping    pingCommand    `cmd:"" help:"Time round trips to a listener or a messenger, or name the step that fails."`
 	Doctor  doctorCommand  `cmd:"" help:"Check this machine for RDMA, and say how to mend what is missing."`
 	Trace   traceCommand   `cmd:"" help:"Merge logs into text, and sum up each session."`
 	Diagram diagramCommand `cmd:"" help:"Merge trace logs into a sequence diagram."`

@@ -14,6 +14,9 @@ import (
 	"time"
 
 	"github.com/goxio/goxio/internal/testca"
+	"github.com/goxio/goxio/messenger"
+	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/xio"
 )
 
@@ -40,6 +43,46 @@ func TestPingNamesTheStepThatFailed(t *testing.T) {
 	picky := xio.ListenConfig{Accept: func(context.Context, *xio.Offer) error { return errors.New("not today") }}
 	uri := must(newNode(t, xio.Config{}).ListenWith(t.Context(), picky, loopback)).Addrs()[0]
 	expect(t, ping(t, uri), `(?s)link setup +ok.*3 round trips.*session setup failed: .*not today.*status 1`)
+}
+
+func bindMessenger(t *testing.T, cfg messenger.Config, address string) string {
+	cfg.Dispatcher.Message = func(*messenger.Received) { t.Error("the dispatcher ran") }
+	m := must(messenger.New(cfg))
+	t.Cleanup(func() { m.Close() })
+	if err := m.Bind(t.Context(), address); err != nil {
+		t.Fatal(err)
+	}
+	return m.Addrs()[0].String()
+}
+
+var messengerAddresses = []string{loopback, "v2:127.0.0.1:0", "v1:127.0.0.1:0"}
+
+func TestPingReachesAMessenger(t *testing.T) {
+	t.Parallel()
+	for _, address := range messengerAddresses {
+		for _, name := range []entity.Name{entity.OSD(3), entity.MDS(1)} {
+			args := []string{bindMessenger(t, messenger.Config{Name: name, AllowUnauthenticated: true}, address)}
+			if address[:2] == "v1" && name.Type != entity.TypeOSD {
+				expect(t, ping(t, args...), `handshake failed: .*--type.*\nstatus 1`)
+				args = append(args, "--type=mds")
+			}
+			expect(t, ping(t, args...), `(?s)ok, .*messenger +`+name.Type.String()+`\.., over (tcp|v2|v1)\n.*3 round trips: least [1-9].*status 0`)
+		}
+	}
+}
+
+func TestPingShowsAMessengerItsKey(t *testing.T) {
+	t.Parallel()
+	osd, backup := must(cephx.ParseName("osd.0")), must(cephx.ParseName("client.backup"))
+	keys := cephx.Keyring{osd: {Key: cephx.NewKey(cephx.AES256K)}, backup: {Key: cephx.NewKey(cephx.AES256K)}}
+	keyring := func(key cephx.Key) string { return writeLog(t, "[client.backup]\nkey = "+key.Base64()+"\n") }
+	for _, address := range messengerAddresses {
+		auth := must(cephx.NewAuthority(cephx.AuthorityConfig{Keyring: keys}).Store(osd))
+		uri := bindMessenger(t, messenger.Config{Name: entity.OSD(0), Auth: auth}, address)
+		expect(t, ping(t, uri), `failed: .*give a key with --conf or --keyring.*\nstatus 1`)
+		expect(t, ping(t, uri, "-n", "client.backup", "-k", keyring(keys[osd].Key)), `failed: .*denied.*\nstatus 1`)
+		expect(t, ping(t, uri, "-n", "client.backup", "-k", keyring(keys[backup].Key)), `(?s)messenger +osd.*3 round trips.*status 0`)
+	}
 }
 
 func writePEM(t *testing.T, kind string, der []byte) string {
