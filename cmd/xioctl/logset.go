@@ -14,9 +14,11 @@ import (
 // A logSource is read by a goroutine of its own. Its other fields belong to whoever takes the news.
 type logSource struct {
 	name           string
-	lines, damaged int
-	caughtUp       bool
+	news           chan logNews
 	stream         bool // it may never end, nor say that it has nothing more for now
+	lines, damaged int
+	reached        time.Time // of its latest line
+	caughtUp       bool
 	ended          bool
 }
 
@@ -31,18 +33,17 @@ type logNews struct {
 
 type logSet struct {
 	all    []*logSource
-	news   chan logNews
 	follow bool
 	done   chan struct{}
 }
 
 func openLogs(ctx context.Context, names []string, stdin io.Reader, follow bool) (*logSet, error) {
-	set := &logSet{news: make(chan logNews, 256), follow: follow, done: make(chan struct{})}
+	set := &logSet{follow: follow, done: make(chan struct{})}
 	for i, name := range names {
 		if slices.Contains(names[:i], name) {
 			continue
 		}
-		log, r := &logSource{name: name, stream: true}, io.NopCloser(stdin)
+		log, r := &logSource{name: name, stream: true, news: make(chan logNews, 256)}, io.NopCloser(stdin)
 		if name != "-" {
 			file, err := os.Open(name)
 			if err != nil {
@@ -51,57 +52,88 @@ func openLogs(ctx context.Context, names []string, stdin io.Reader, follow bool)
 			}
 			info, err := file.Stat()
 			if r, log.stream = file, err != nil || !info.Mode().IsRegular(); follow && !log.stream {
-				r = tracelog.Follow(ctx, file, func() { set.tell(logNews{from: log}) })
+				r = tracelog.Follow(ctx, file, func() { set.tell(log.news, logNews{from: log}) })
 			}
 		}
 		set.all = append(set.all, log)
 		go func() {
+			defer close(log.news)
 			defer r.Close()
-			damaged, err := tracelog.Scan(r, func(line trace.Line) { set.tell(logNews{from: log, line: &line}) })
-			set.tell(logNews{from: log, ended: true, damaged: damaged, err: err})
+			damaged, err := tracelog.Scan(r, func(line trace.Line) { set.tell(log.news, logNews{from: log, line: &line}) })
+			set.tell(log.news, logNews{from: log, ended: true, damaged: damaged, err: err})
 		}()
 	}
 	return set, nil
 }
 
-func (s *logSet) tell(news logNews) {
+func (s *logSet) tell(to chan<- logNews, news logNews) {
 	select {
-	case s.news <- news:
+	case to <- news:
 	case <-s.done:
 	}
 }
 
-// read returns when the logs have ended. Once ctx has, it waits only for followed files, which then end too.
+func (news logNews) deliver(m *merger) error {
+	log := news.from
+	if news.line == nil {
+		log.caughtUp, log.ended, log.damaged = true, news.ended, news.damaged
+		return news.err
+	}
+	log.lines++
+	log.reached = news.line.Time
+	return m.add(*news.line)
+}
+
+// read returns when the logs have ended, or ctx has.
 func (s *logSet) read(ctx context.Context, m *merger) error {
 	defer close(s.done)
-	var ticks <-chan time.Time
-	if s.follow {
-		ticks = time.Tick(tracelog.PollEvery)
+	for log := s.laggard(); log != nil; log = s.laggard() {
+		select {
+		case <-ctx.Done():
+			return nil
+		case news := <-log.news:
+			if err := news.deliver(m); err != nil {
+				return err
+			}
+		}
 	}
-	interrupt := ctx.Done()
-	awaited := func(log *logSource) bool { return !log.ended && (interrupt != nil || s.follow && !log.stream) }
-	for slices.ContainsFunc(s.all, awaited) {
+	if !s.follow {
+		return nil
+	}
+	return s.readAsWritten(ctx, m)
+}
+
+// laggard returns the log that is furthest behind, among those that have more to give without a wait for their writer.
+func (s *logSet) laggard() (last *logSource) {
+	for _, log := range s.all {
+		if waits := log.caughtUp || s.follow && log.stream; !waits && (last == nil || log.reached.Before(last.reached)) {
+			last = log
+		}
+	}
+	return last
+}
+
+// readAsWritten takes lines as they come. Once ctx has ended it waits only for files, which then end too.
+func (s *logSet) readAsWritten(ctx context.Context, m *merger) (err error) {
+	all := make(chan logNews)
+	for _, log := range s.all {
+		go func() {
+			for news := range log.news {
+				s.tell(all, news)
+			}
+		}()
+	}
+	ticks, interrupt := time.Tick(tracelog.PollEvery), ctx.Done()
+	awaited := func(log *logSource) bool { return !log.ended && (interrupt != nil || !log.stream) }
+	for err == nil && slices.ContainsFunc(s.all, awaited) {
 		select {
 		case <-interrupt:
 			interrupt = nil
 		case <-ticks:
-			// What the files held at the start is merged as a whole.
-			if !slices.ContainsFunc(s.all, func(log *logSource) bool { return !log.caughtUp && !log.stream }) {
-				if err := m.flush(); err != nil {
-					return err
-				}
-			}
-		case news := <-s.news:
-			switch log := news.from; {
-			case news.err != nil:
-				return news.err
-			case news.line != nil:
-				log.lines++
-				m.add(*news.line)
-			default:
-				log.caughtUp, log.ended, log.damaged = true, news.ended, news.damaged
-			}
+			err = m.flush(0)
+		case news := <-all:
+			err = news.deliver(m)
 		}
 	}
-	return nil
+	return err
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +30,7 @@ func (c *traceCommand) Run(ctx context.Context, con console) error {
 	if err != nil {
 		return usageError{err}
 	}
-	m := &merger{out: bufio.NewWriter(con.out), colour: trace.WantsColour(con.out), level: level}
+	m := &merger{out: bufio.NewWriter(con.out), colour: trace.WantsColour(con.out), level: level, window: mergeWindow}
 	m.filter = tracelog.Filter{Session: strings.TrimPrefix(strings.ToLower(c.Session), "0x"), Peer: c.Peer}
 	if c.Tid != nil {
 		m.filter.Tid = strconv.FormatUint(*c.Tid, 10)
@@ -45,7 +44,7 @@ func (c *traceCommand) Run(ctx context.Context, con console) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(logs.read(ctx, m), m.flush()); err != nil {
+	if err := errors.Join(logs.read(ctx, m), m.flush(0)); err != nil {
 		return err
 	}
 	if m.shown > 0 {
@@ -70,6 +69,9 @@ func (c *traceCommand) remark(w io.Writer, logs []*logSource, m *merger) error {
 			say(w, "%v", errNoLines(log.name))
 		}
 	}
+	if m.late > 0 && !c.Follow {
+		say(w, "%s out of order by more than %d lines; give each process's log as a file of its own", plural(m.late, "line is", "lines are"), m.window)
+	}
 	switch {
 	case m.total == 0:
 		return errNoLines(strings.Join(c.Logs, ", "))
@@ -88,39 +90,4 @@ func plural(n int, one, many string) string {
 
 func errNoLines(name string) error {
 	return fmt.Errorf("%s has no JSON line of goxio's; run the program with XIO_LOG=trace and without XIO_LOG_FORMAT=text, or see xioctl log", name)
-}
-
-// A merger prints lines in the order of their times, one batch after another.
-type merger struct {
-	out     *bufio.Writer
-	colour  bool
-	level   zapcore.Level
-	filter  tracelog.Filter
-	summary tracelog.Summary
-
-	batch                []trace.Line
-	total, chosen, shown int
-}
-
-func (m *merger) add(line trace.Line) {
-	m.filter.Learn(&line)
-	m.batch = append(m.batch, line)
-	m.total++
-}
-
-func (m *merger) flush() error {
-	slices.SortStableFunc(m.batch, func(a, b trace.Line) int { return a.Time.Compare(b.Time) })
-	for i := range m.batch {
-		line := &m.batch[i]
-		chosen := m.filter.Wants(line)
-		if m.summary.Add(line, chosen); !chosen {
-			continue
-		}
-		if m.chosen++; line.Level >= m.level {
-			m.shown++
-			_, _ = m.out.WriteString(line.Text(m.colour)) // Flush reports it
-		}
-	}
-	m.batch = nil
-	return m.out.Flush()
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -72,6 +73,33 @@ func TestTraceSaysWhyItShowsNothing(t *testing.T) {
 			t.Errorf("%v: status %d, and %q", args, status, text)
 		}
 	}
+}
+
+func TestTraceHoldsOnlyAWindowOfLongLogs(t *testing.T) {
+	t.Parallel()
+	const lines, window = 900, 10
+	var logs [3]strings.Builder
+	for i := range lines { // in runs that are longer than the window, and with neighbours swapped
+		logs[i/50%3].WriteString(logLine(i^1, "step"))
+	}
+	merge := func(names ...string) (*merger, string) {
+		var out strings.Builder
+		m := &merger{out: bufio.NewWriter(&out), window: window}
+		if err := errors.Join(must(openLogs(t.Context(), names, nil, false)).read(t.Context(), m), m.flush(0)); err != nil {
+			t.Fatal(err)
+		}
+		return m, out.String()
+	}
+	m, text := merge(writeLog(t, logs[0].String()), writeLog(t, logs[1].String()), writeLog(t, logs[2].String()))
+	if m.shown != lines || m.late > 0 || cap(m.held) > 4*window || !slices.IsSorted(slices.Collect(strings.Lines(text))) {
+		t.Errorf("%d lines shown, %d late and up to %d held:\n%s", m.shown, m.late, cap(m.held), text)
+	}
+	m, _ = merge(writeLog(t, logs[0].String()+logs[1].String()))
+	var remarks strings.Builder
+	if err := new(traceCommand).remark(&remarks, nil, m); err != nil || m.shown != lines/3*2 {
+		t.Errorf("%d lines shown, and %v", m.shown, err)
+	}
+	expect(t, remarks.String(), `\d+ lines are out of order by more than 10 lines`)
 }
 
 func TestTraceFollows(t *testing.T) {

@@ -99,7 +99,7 @@ func lineOf(fields []trace.Field, prefix string) (line trace.Line, ok bool) {
 			fields[i].Value = durationText(f.Value, fromSlog)
 		}
 	}
-	line = trace.Line{Level: parseLevel(level), Event: event, Fields: slices.Clone(fields)} // a whole log is kept, so none has room to spare
+	line = trace.Line{Level: parseLevel(level), Event: event, Fields: slices.Clone(fields)} // many lines are held, so none has room to spare
 	line.Time, ok = parseTime(when)
 	return line, ok && event != ""
 }
