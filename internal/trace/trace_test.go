@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bytes"
+	"io"
 	"strings"
 	"testing"
 
@@ -63,5 +64,20 @@ func TestWorthThinsOutRepeats(t *testing.T) {
 	}
 	if lines != 11 || !Worth(1) {
 		t.Errorf("%d lines for 1024 failures", lines)
+	}
+}
+
+// BenchmarkOff times the check that per-message paths make before each line.
+func BenchmarkOff(b *testing.B) {
+	b.Setenv(EnvVar, "")
+	for name, logger := range map[string]*zap.Logger{"silent": nil, "at warn": NewLogger(io.Discard, zap.WarnLevel)} {
+		log, _ := New(logger)
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if log.On() {
+					b.Fatal("the trace is on")
+				}
+			}
+		})
 	}
 }

@@ -201,10 +201,11 @@ func (w wait) String() string {
 	if w.length >= time.Second {
 		precision = time.Millisecond
 	}
-	text := fmt.Sprintf("%s waited %v for %s", clock(w.since), w.length.Round(precision), w.what)
+	format := "%s waited %v for %s"
 	if w.waiters > 0 {
-		text += ", and the logs show no end to it"
+		format = "%s waited at least %v for %s, and the logs show no end to it"
 	}
+	text := fmt.Sprintf(format, clock(w.since), w.length.Round(precision), w.what)
 	if w.setting != "" {
 		text += "; see " + w.setting
 	}

@@ -106,15 +106,15 @@ func TestSummary(t *testing.T) {
   end           12:00:08.000 failed: the peer restarted
   first fault   12:00:07.000 link lost: reset (the first of 2)
   longest wait  12:00:01.000 waited 3s for pool; see Config.Pool
-  other wait    12:00:06.000 waited 2s for calls, and the logs show no end to it
+  other wait    12:00:06.000 waited at least 2s for calls, and the logs show no end to it
 session s1 at b
   end           not in the logs
   first fault   none
-  longest wait  12:00:02.000 waited 10s for handlers, and the logs show no end to it; see Config.MaxHandlers
+  longest wait  12:00:02.000 waited at least 10s for handlers, and the logs show no end to it; see Config.MaxHandlers
 session s2 at c
   end           not in the logs
   first fault   none
-  longest wait  12:00:00.000 waited 1s for throttle, and the logs show no end to it; see Handler.Throttle
+  longest wait  12:00:00.000 waited at least 1s for throttle, and the logs show no end to it; see Handler.Throttle
 session s3 at c, with osd.1
   end           12:00:10.000 its connection ended: closed
   first fault   none
