@@ -31,3 +31,15 @@ func Example() {
 	// mempool: pool is exhausted
 	// 0 bytes in use
 }
+
+// Wrap tells you when the last holder of your own memory has let go of it.
+func ExampleWrap() {
+	buffer := mempool.Wrap([]byte("a cached block"), func() { fmt.Println("free to reuse") })
+	buffer.Retain() // as a session does while it sends
+	buffer.Release()
+	fmt.Printf("still holding %s\n", buffer.Bytes())
+	buffer.Release()
+	// Output:
+	// still holding a cached block
+	// free to reuse
+}

@@ -3,11 +3,13 @@ package messenger_test
 import (
 	"context"
 	"fmt"
+	"io"
 	"log"
 
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
+	"github.com/goxio/goxio/xio"
 )
 
 func check(err error) {
@@ -99,4 +101,48 @@ func ExampleConn_Start() {
 	}
 	fmt.Println(<-squares, <-squares, <-squares)
 	// Output: 4 9 16
+}
+
+// SendTo dials as needed and only queues. Flush says that the peer has handled everything.
+func ExampleMessenger_SendTo() {
+	ctx := context.Background()
+	replica, peer := listening(ctx, messenger.Dispatcher{Message: func(in *messenger.Received) {
+		fmt.Printf("%v says %s\n", in.Conn().Peer().Name, in.Front)
+	}})
+	defer replica.Close()
+
+	primary, err := messenger.New(messenger.Config{Name: entity.OSD(1)})
+	check(err)
+	defer primary.Close()
+	for _, entry := range []string{"write", "commit"} {
+		check(primary.SendTo(ctx, peer, messenger.Message{Type: 1, Front: []byte(entry)}))
+	}
+	conn, err := primary.Conn(peer)
+	check(err)
+	check(conn.Flush(ctx))
+	// Output:
+	// osd.1 says write
+	// osd.1 says commit
+}
+
+// A stream carries what is too large to be a message.
+func ExampleConn_OpenStream() {
+	ctx := context.Background()
+	daemon, peer := listening(ctx, messenger.Dispatcher{Stream: func(c *messenger.Conn, s *xio.Stream) {
+		defer s.Close()
+		fmt.Fprintf(s, "%s for %v", s.Header(), c.Peer().Name)
+	}})
+	defer daemon.Close()
+
+	client, err := messenger.New(messenger.Config{Name: entity.Client(1)})
+	check(err)
+	defer client.Close()
+	conn, err := client.Conn(peer)
+	check(err)
+	stream, err := conn.OpenStream(ctx, []byte("snapshot 7"))
+	check(err)
+	defer stream.Close()
+	text, err := io.ReadAll(stream)
+	fmt.Printf("%s %v\n", text, err)
+	// Output: snapshot 7 for client.1 <nil>
 }

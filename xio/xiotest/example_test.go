@@ -8,6 +8,7 @@ import (
 	"log"
 	"syscall"
 
+	"github.com/goxio/goxio/xio"
 	"github.com/goxio/goxio/xio/xiotest"
 )
 
@@ -37,4 +38,36 @@ func Example() {
 	got, err := io.ReadAll(server)
 	fmt.Printf("%q, reset: %v\n", got, errors.Is(err, syscall.ECONNRESET))
 	// Output: "hello", reset: true
+}
+
+// A session outlives a cut, and its call is handled once.
+func ExampleNetwork_Cut() {
+	must := func(err error) {
+		if err != nil {
+			log.Fatal(err)
+		}
+	}
+	ctx, network := context.Background(), xiotest.NewNetwork(1)
+	server, err := xio.New(xio.Config{Network: network.Host("osd")})
+	must(err)
+	defer server.Close()
+	_, err = server.Listen(ctx, xio.Handler{Message: func(r *xio.Request) {
+		fmt.Println("handled")
+		network.Cut("client", "osd")
+		_ = r.Reply(xio.Message{})
+	}}, "tcp://:7000")
+	must(err)
+
+	client, err := xio.New(xio.Config{Network: network.Host("client")})
+	must(err)
+	defer client.Close()
+	session, err := client.Dial(ctx, "tcp://osd:7000")
+	must(err)
+	reply, err := session.Call(ctx, xio.Message{})
+	must(err)
+	reply.Release()
+	fmt.Println("reconnects:", session.Snapshot().Reconnects)
+	// Output:
+	// handled
+	// reconnects: 1
 }
