@@ -153,8 +153,8 @@ func (c *Config) complete() (err error) {
 	return nil
 }
 
-// TraceLevel is the log level below debug. It shows every protocol step and every
-// message, and never payload bytes or secrets.
+// TraceLevel is the log level below debug. It shows every message and the steps of each
+// session, and never payload bytes or secrets.
 const TraceLevel = trace.Level
 
 // ParseLevel understands "trace" and zap's own level names.

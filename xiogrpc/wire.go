@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
-// This file has the blocks that travel beside messages. docs/grpc.md specifies them.
+// This file has the blocks that travel beside messages. docs/wire-grpc.md specifies them.
 
 // maxBlock bounds one, and so what its metadata can make a peer allocate.
 const maxBlock = 1 << 20
