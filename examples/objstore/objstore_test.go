@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -335,19 +336,38 @@ func testFullThrottlesAndPools(t *testing.T, transport string) {
 		must(t, err)
 		return tuning{endpoint: xio.Config{Pool: pool}, clientMessages: 6, clientBytes: poolLimit}
 	})
-	l := startLoad(t, cluster, 48, maxSize)
+	beat := func() {
+		for _, d := range daemons {
+			goal := d.beats.Load() + 2
+			eventually(t, "heartbeats were answered under load", func() bool { return d.beats.Load() >= goal })
+		}
+	}
+	// The load alone would exhaust a pool only by chance.
+	var taken []*mempool.Buffer
 	for _, d := range daemons {
-		eventually(t, "the client throttle is full", func() bool {
+		for range poolLimit / maxSize {
+			b, err := d.endpoint.Pool().Get(t.Context(), maxSize)
+			must(t, err)
+			taken = append(taken, b)
+		}
+	}
+	l := startLoad(t, cluster, 48, maxSize)
+	eventually(t, "a put waits for a pool", func() bool {
+		return slices.ContainsFunc(daemons, func(d *daemon) bool { return d.endpoint.Pool().Stats().Misses > 0 })
+	})
+	beat()
+	for _, b := range taken {
+		b.Release()
+	}
+	// The puts pile up at whichever daemon is the slowest.
+	eventually(t, "a client throttle is full", func() bool {
+		return slices.ContainsFunc(daemons, func(d *daemon) bool {
 			throttles := d.public.Snapshot().Throttles
 			// On msgr2 one message runs at a time, and those behind it get only half the throttle.
 			return len(throttles) > 0 && (throttles[0].Waiting > 0 || transport == "v2" && throttles[0].Messages >= 3)
 		})
-		eventually(t, "the pool has run out", func() bool { return d.endpoint.Pool().Stats().Misses > 0 })
-	}
-	for _, d := range daemons {
-		goal := d.beats.Load() + 2
-		eventually(t, "heartbeats were answered under load", func() bool { return d.beats.Load() >= goal })
-	}
+	})
+	beat()
 	l.advance(30)
 	l.verify()
 	for _, d := range daemons {
