@@ -76,10 +76,10 @@ func TestEachStepPrintsWhatThePageSays(t *testing.T) {
 				t.Fatal("the page does not run it")
 			}
 			printed := divert(t, &os.Stdout)
-			if run := func(t *testing.T) { step(t.Context()) }; name == "stall" {
-				synctest.Test(t, run)
+			if name == "stall" {
+				checkStall(t)
 			} else {
-				run(t)
+				step(t.Context())
 			}
 			if got := printed(); got != said[1] {
 				t.Errorf("it printed\n%sand the page has\n%s", got, said[1])
@@ -88,10 +88,10 @@ func TestEachStepPrintsWhatThePageSays(t *testing.T) {
 	}
 }
 
-func TestTheStallLogsWhatThePageSays(t *testing.T) {
+// checkStall runs that step on virtual time, and compares its log with the page's summary.
+func checkStall(t *testing.T) {
 	t.Setenv("XIO_LOG", "warn")
 	t.Setenv("XIO_LOG_FORMAT", "json")
-	divert(t, &os.Stdout)
 	logged, waits := divert(t, &os.Stderr), 0
 	synctest.Test(t, func(t *testing.T) { stall(t.Context()) })
 	for text := range strings.Lines(logged()) {
