@@ -15,6 +15,7 @@ import (
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/ring"
 	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 )
 
@@ -89,6 +90,9 @@ func (n *nexus) fail(cause error) {
 	}
 	if errors.Is(cause, io.EOF) {
 		cause = fmt.Errorf("the peer closed the link: %w", cause)
+		if n.state == Setup && n.serve == nil && n.info.Remote.Scheme == transport.TCP {
+			cause = fmt.Errorf("%w (during setup: it may want tls://, or not be goxio)", cause)
+		}
 	}
 	n.cause = cause
 	n.log.Debug("link closed", zap.Stringer("remote", n.info.Remote), zap.Error(cause))

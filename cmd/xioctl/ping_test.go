@@ -40,6 +40,8 @@ func TestPingNamesTheStepThatFailed(t *testing.T) {
 	expect(t, ping(t, "tcp://"+mute.Addr().String(), "--timeout=1s"), `(?s)^connect +ok.*link setup failed: .*the peer did not answer within 1s.*status 1`)
 	expect(t, ping(t, "tls://"+mute.Addr().String(), "--timeout=1s"), `(?s)^connect +ok.*TLS handshake failed: .*did not answer.*status 1`)
 	expect(t, ping(t, "shm://"+socketPath(t)), `(?s)^xioctl: connect failed: .*status 1`)
+	secure := newNode(t, xio.Config{TLS: testca.New(t).Config("server")}).serve(echo, "tls://127.0.0.1:0")
+	expect(t, ping(t, "tcp"+secure[len("tls"):]), `link setup failed: .*it may want tls://.*\nstatus 1`)
 	picky := xio.ListenConfig{Accept: func(context.Context, *xio.Offer) error { return errors.New("not today") }}
 	uri := must(newNode(t, xio.Config{}).ListenWith(t.Context(), picky, loopback)).Addrs()[0]
 	expect(t, ping(t, uri), `(?s)link setup +ok.*3 round trips.*session setup failed: .*not today.*status 1`)
