@@ -3,7 +3,7 @@
 //
 // An [Endpoint] listens and dials. Each dial makes a [Session], on which both ends can
 // make calls and send one-way messages. A session moves to the fastest transport that both
-// ends have, and resumes by itself after a fault: every message is handled once, in order.
+// ends have, and resumes by itself after a fault: every message is handled once.
 //
 // # Outcomes
 //

@@ -42,11 +42,11 @@ func ask(ctx context.Context, session *xio.Session, header string, data []byte) 
 }
 
 func calls(ctx context.Context) {
-	server := must(xio.New(xio.Config{}))
+	server := must(xio.New(xio.Config{Name: "store"}))
 	defer server.Close()
 	listener := must(server.Listen(ctx, xio.Handler{Message: new(store).serve}, "tcp://127.0.0.1:0"))
 
-	client := must(xio.New(xio.Config{}))
+	client := must(xio.New(xio.Config{Name: "client"}))
 	defer client.Close()
 	session := must(client.Dial(ctx, listener.Addrs()...))
 
