@@ -120,14 +120,20 @@ func (h *Host) Alloc(n int, done func(*mempool.Buffer, error)) (cancel func()) {
 
 // Dial implements core.Host.
 func (h *Host) Dial(addr transport.Address, log *trace.Log, link core.Link) (cancel func()) {
+	t, err := h.transport(addr)
+	if err != nil {
+		go link.Fail(err)
+		return func() {}
+	}
+	return h.DialOn(t, addr, log, link)
+}
+
+// DialOn is Dial with a transport of the caller's.
+func (h *Host) DialOn(t transport.Transport, addr transport.Address, log *trace.Log, link core.Link) (cancel func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	started := h.goWhileAlive(func() {
 		defer cancel()
-		t, err := h.transport(addr)
-		var handle transport.Handle
-		if err == nil {
-			handle, err = t.Dial(ctx, addr, log)
-		}
+		handle, err := t.Dial(ctx, addr, log)
 		if err != nil {
 			link.Fail(err)
 			return
