@@ -15,6 +15,7 @@
 	X(ibv_destroy_comp_channel) X(ibv_destroy_cq) X(ibv_destroy_qp) X(ibv_destroy_srq) \
 	X(ibv_fork_init) X(ibv_free_device_list) X(ibv_get_async_event) X(ibv_get_cq_event) \
 	X(ibv_get_device_list) X(ibv_modify_qp) X(ibv_query_device) X(ibv_query_port) X(ibv_reg_mr) \
+	X(ibv_close_device) X(ibv_create_qp) X(ibv_open_device) X(ibv_query_gid) \
 	X(rdma_accept) X(rdma_ack_cm_event) X(rdma_bind_addr) X(rdma_connect) \
 	X(rdma_create_event_channel) X(rdma_create_id) X(rdma_create_qp) \
 	X(rdma_destroy_event_channel) X(rdma_destroy_id) X(rdma_disconnect) X(rdma_free_devices) \
@@ -143,6 +144,30 @@ int xv_notify(struct rdma_cm_id *id) { return ON_THREAD(notify, id); }
 static int disconnect(struct xv_args x) { return errno_if(dl_rdma_disconnect(x.object)); }
 int xv_disconnect(struct rdma_cm_id *id) { return ON_THREAD(disconnect, id); }
 
+static int open_device(struct xv_args x) {
+	const char *name = x.a;
+	struct ibv_device **list = dl_ibv_get_device_list(NULL), **found = list;
+	if (!list)
+		return errno_if(1);
+	while (*found && *name && strcmp((*found)->name, name))
+		found++;
+	int err = !*found ? ENODEV : errno_if(!(*(void **)x.b = dl_ibv_open_device(*found)));
+	dl_ibv_free_device_list(list);
+	return err;
+}
+int xv_open_device(const char *name, struct ibv_context **out) { return ON_THREAD(open_device, NULL, (void *)name, out); }
+
+static int close_device(struct xv_args x) { return dl_ibv_close_device(x.object); }
+void xv_close_device(struct ibv_context *context) { ON_THREAD(close_device, context); }
+
+int xv_query_gid(struct ibv_context *context, uint8_t port, int index, void *out) {
+	union ibv_gid gid;
+	if (dl_ibv_query_gid(context, port, index, &gid))
+		return EINVAL;
+	memcpy(out, &gid, sizeof gid);
+	return 0;
+}
+
 int xv_query_device(struct ibv_context *context, struct ibv_device_attr *out) { return dl_ibv_query_device(context, out); }
 
 int xv_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *out) {
@@ -234,19 +259,37 @@ int xv_create_srq(struct ibv_pd *pd, uint32_t depth, struct ibv_srq **out) {
 int xv_destroy_srq(struct ibv_srq *srq) { return destroyed(dl_ibv_destroy_srq(srq)); }
 
 static int create_qp(struct xv_args x) { return errno_if(dl_rdma_create_qp(x.object, x.a, x.b)); }
-int xv_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq, struct ibv_qp_cap *cap) {
+int xv_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq, struct ibv_qp_cap *cap, struct ibv_qp **out) {
 	struct ibv_qp_init_attr attr = {.send_cq = cq, .recv_cq = cq, .srq = srq, .cap = *cap, .qp_type = IBV_QPT_RC};
-	int err = ON_THREAD(create_qp, id, pd, &attr);
+	int err = id ? ON_THREAD(create_qp, id, pd, &attr) : errno_if(!(*out = dl_ibv_create_qp(pd, &attr)));
+	if (id)
+		*out = id->qp;
 	*cap = attr.cap;
 	return err;
 }
 
 // rdma_destroy_qp would hide a failure.
-int xv_destroy_qp(struct rdma_cm_id *id) {
-	int err = destroyed(dl_ibv_destroy_qp(id->qp));
-	if (!err)
+int xv_destroy_qp(struct rdma_cm_id *id, struct ibv_qp *qp) {
+	int err = destroyed(dl_ibv_destroy_qp(qp));
+	if (!err && id)
 		id->qp = NULL;
 	return err;
+}
+
+int xv_init_qp(struct ibv_qp *qp, uint8_t port) {
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = port};
+	return dl_ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS);
+}
+
+int xv_connect_qp(struct ibv_qp *qp, struct ibv_qp_attr *path) {
+	enum {
+		TO_RECEIVE = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		TO_SEND = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+	};
+	path->qp_state = IBV_QPS_RTR;
+	int err = dl_ibv_modify_qp(qp, path, IBV_QP_STATE | TO_RECEIVE);
+	path->qp_state = IBV_QPS_RTS;
+	return err ? err : dl_ibv_modify_qp(qp, path, IBV_QP_STATE | TO_SEND);
 }
 
 int xv_break_qp(struct ibv_qp *qp) {

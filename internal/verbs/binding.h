@@ -65,6 +65,10 @@ int xv_reject(struct rdma_cm_id *id, void *data, uint8_t length);
 int xv_notify(struct rdma_cm_id *id);
 int xv_disconnect(struct rdma_cm_id *id);
 
+// An empty name means the first device.
+int xv_open_device(const char *name, struct ibv_context **out);
+void xv_close_device(struct ibv_context *context);
+int xv_query_gid(struct ibv_context *context, uint8_t port, int index, void *out);
 int xv_query_device(struct ibv_context *context, struct ibv_device_attr *out);
 int xv_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *out);
 int xv_next_device_event(struct ibv_context *context, struct xv_device_event *out);
@@ -83,8 +87,12 @@ struct xv_result xv_poll(struct ibv_cq *cq, int arm, struct ibv_wc *out, int n);
 
 int xv_create_srq(struct ibv_pd *pd, uint32_t depth, struct ibv_srq **out);
 int xv_destroy_srq(struct ibv_srq *srq);
-int xv_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq, struct ibv_qp_cap *cap);
-int xv_destroy_qp(struct rdma_cm_id *id);
+// In these two, id is NULL for a QP that the connection manager does not know.
+int xv_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq, struct ibv_qp_cap *cap, struct ibv_qp **out);
+int xv_destroy_qp(struct rdma_cm_id *id, struct ibv_qp *qp);
+int xv_init_qp(struct ibv_qp *qp, uint8_t port);
+// Moves a QP from INIT to RTS. path has the attributes of both steps.
+int xv_connect_qp(struct ibv_qp *qp, struct ibv_qp_attr *path);
 int xv_break_qp(struct ibv_qp *qp);
 int xv_set_rnr_timer(struct ibv_qp *qp, uint8_t code);
 // With confined, the post is made on the thread that opened the device.

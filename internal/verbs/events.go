@@ -177,7 +177,9 @@ const (
 	Flushed           Status = 5
 	RemoteInvalid     Status = 9
 	RemoteAccessError Status = 10
+	RemoteOpError     Status = 11
 	RetryExceeded     Status = 12
+	RNRExceeded       Status = 13
 )
 
 var statusWords = map[Status]string{
@@ -192,9 +194,9 @@ var statusWords = map[Status]string{
 	8:                 "local access error",
 	RemoteInvalid:     "the peer's adapter found the request invalid",
 	RemoteAccessError: "remote access error: the key is wrong or revoked, or the range lies outside it",
-	11:                "the peer's adapter could not complete the operation",
+	RemoteOpError:     "the peer's adapter could not complete the operation",
 	RetryExceeded:     "transport retry counter exceeded: the peer or the path to it is down; check cables, switches and MTUs",
-	13:                "receiver-not-ready retry counter exceeded: the peer posts no receives",
+	RNRExceeded:       "receiver-not-ready retry counter exceeded: the peer posts no receives",
 	14:                "local reliable datagram domain violation",
 	15:                "invalid reliable datagram request",
 	16:                "the peer aborted the operation",

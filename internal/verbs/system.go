@@ -34,13 +34,18 @@ var load = sync.OnceValue(func() error {
 })
 
 func (system) Open(onEvent func(Event)) (Manager, error) {
-	if err := load(); err != nil {
+	if err := available(); err != nil {
 		return nil, err
 	}
-	if C.xv_count_devices() <= 0 {
-		return nil, fmt.Errorf("%w: %s", ErrUnavailable, whyNoDevice())
-	}
 	return openManager(onEvent)
+}
+
+func available() error {
+	err := load()
+	if err == nil && C.xv_count_devices() <= 0 {
+		err = fmt.Errorf("%w: %s", ErrUnavailable, whyNoDevice())
+	}
+	return err
 }
 
 func whyNoDevice() string {

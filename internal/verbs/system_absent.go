@@ -17,10 +17,14 @@ type absent struct{}
 
 func (absent) Memlock() (int64, bool) { return memlock() }
 
-func (absent) Open(func(Event)) (Manager, error) {
+func (absent) Open(func(Event)) (Manager, error) { return nil, whyAbsent() }
+
+func (absent) OpenAdapter(string, func(DeviceEvent)) (Adapter, error) { return nil, whyAbsent() }
+
+func whyAbsent() error {
 	if runtime.GOOS != "linux" {
-		return nil, fmt.Errorf("%w: it needs Linux; use tcp:// on %s", ErrUnavailable, runtime.GOOS)
+		return fmt.Errorf("%w: it needs Linux; use tcp:// on %s", ErrUnavailable, runtime.GOOS)
 	}
-	return nil, fmt.Errorf("%w: this binary was built without RDMA; install libibverbs-dev and librdmacm-dev, "+
+	return fmt.Errorf("%w: this binary was built without RDMA; install libibverbs-dev and librdmacm-dev, "+
 		"then build with CGO_ENABLED=1 and -tags rdma", ErrUnavailable)
 }

@@ -107,6 +107,14 @@ func (id *cmID) OpenDevice(onEvent func(DeviceEvent)) (Device, error) {
 	if !ok {
 		return nil, check("ibv_open_device", C.int(unix.ENODEV))
 	}
+	d, err := openDevice(context, onEvent)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+func openDevice(context *C.struct_ibv_context, onEvent func(DeviceEvent)) (*device, error) {
 	var attr C.struct_ibv_device_attr
 	if err := check("ibv_query_device", C.xv_query_device(context, &attr)); err != nil {
 		return nil, err

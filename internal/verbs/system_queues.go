@@ -91,6 +91,18 @@ type qp struct {
 }
 
 func (id *cmID) CreateQP(d Device, cfg QPConfig) (QP, error) {
+	id.mu.Lock()
+	defer id.mu.Unlock()
+	q, err := d.(*device).createQP("rdma_create_qp", id.raw, cfg)
+	if err != nil {
+		return nil, err
+	}
+	q.id = id
+	return q, nil
+}
+
+// createQP takes a nil id for a QP that the connection manager does not know.
+func (d *device) createQP(call string, id *C.struct_rdma_cm_id, cfg QPConfig) (*qp, error) {
 	capacity := C.struct_ibv_qp_cap{
 		max_send_wr:     C.uint32_t(cfg.SendDepth),
 		max_send_sge:    C.uint32_t(cfg.Segments),
@@ -100,18 +112,16 @@ func (id *cmID) CreateQP(d Device, cfg QPConfig) (QP, error) {
 	if shared.raw == nil {
 		capacity.max_recv_wr, capacity.max_recv_sge = C.uint32_t(cfg.RecvDepth), 1
 	}
-	on := d.(*device)
 	in, private := cfg.Domain.(domain)
 	if !private {
-		in = on.domain
+		in = d.domain
 	}
-	id.mu.Lock()
-	defer id.mu.Unlock()
-	if err := created("rdma_create_qp", C.xv_create_qp(id.raw, in.pd, cfg.CQ.(*cq).raw, shared.raw, &capacity)); err != nil {
+	var raw *C.struct_ibv_qp
+	if err := created(call, C.xv_create_qp(id, in.pd, cfg.CQ.(*cq).raw, shared.raw, &capacity, &raw)); err != nil {
 		return nil, err
 	}
-	return &qp{id: id, confined: on.confined, padsEmpty: on.limits.Vendor == VendorSoftIWARP,
-		raw: id.raw.qp, number: uint32(id.raw.qp.qp_num), inline: int(capacity.max_inline_data)}, nil
+	return &qp{confined: d.confined, padsEmpty: d.limits.Vendor == VendorSoftIWARP,
+		raw: raw, number: uint32(raw.qp_num), inline: int(capacity.max_inline_data)}, nil
 }
 
 func (q *qp) Number() uint32 { return q.number }
@@ -125,7 +135,7 @@ func (q *qp) SetRNRTimer(code uint8) error {
 func (q *qp) Close() error {
 	q.id.mu.Lock()
 	defer q.id.mu.Unlock()
-	return destroyed("ibv_destroy_qp", C.xv_destroy_qp(q.id.raw))
+	return destroyed("ibv_destroy_qp", C.xv_destroy_qp(q.id.raw, q.raw))
 }
 
 func sge(s Segment) C.struct_ibv_sge {

@@ -28,6 +28,8 @@ const (
 // A Provider is a source of RDMA devices.
 type Provider interface {
 	Open(onEvent func(Event)) (Manager, error)
+	// OpenAdapter makes a protection domain on the named device, or on the first for "".
+	OpenAdapter(name string, onEvent func(DeviceEvent)) (Adapter, error)
 	// Memlock returns the memlock limit in bytes, and whether it binds this process.
 	Memlock() (limit int64, binding bool)
 }

@@ -75,6 +75,13 @@ func (q *qp) execute(r *request) (verbs.Status, bool) {
 		return verbs.RetryExceeded, time.Since(q.stalled) > q.f.RetryTimeout
 	}
 	q.stalled = time.Time{}
+	switch {
+	case q.path != nil && !peer.expects(q):
+		_ = q.f.breach("a packet for a QP that is not connected to its sender, or expects another sequence number")
+		return verbs.RetryExceeded, true
+	case r.Op == verbs.OpSend && len(peer.receives.posted) == 0 && q.f.AllowRNR && !q.f.Profile.IWARP:
+		return verbs.RNRExceeded, !q.patient
+	}
 	if !peer.heard && peer.id.unconfirmed {
 		peer.emit(verbs.CommEstablished)
 	}

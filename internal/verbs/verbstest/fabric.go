@@ -40,6 +40,9 @@ type Config struct {
 	Memlock int64
 	// RetryTimeout is how long a request waits for a silent peer. The default is 1 s.
 	RetryTimeout time.Duration
+	// AllowRNR is for protocols without credits: a SEND that finds no receive is no breach, but
+	// is retried or fails, as its QP was told. iWARP has no such thing.
+	AllowRNR bool
 }
 
 // A Fabric is a verbs.Provider. Any number of transports may share one, as if on one host.

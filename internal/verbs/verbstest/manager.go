@@ -77,6 +77,7 @@ type id struct {
 	passive       bool
 	oneFamily     bool
 	tos           uint8
+	rnrRetries    uint8 // that it allows its peer
 	asked         verbs.ConnParams
 	unconfirmed   bool // Established waits for Notify
 }
@@ -233,7 +234,7 @@ func (i *id) checkParams(p verbs.ConnParams, maxData int) error {
 	case i.passive && p.InitiatorDepth > i.asked.InitiatorDepth:
 		return f.breach("initiator depth %d exceeds the request's %d", p.InitiatorDepth, i.asked.InitiatorDepth)
 	}
-	i.qp.readDepth = int(p.InitiatorDepth)
+	i.qp.readDepth, i.rnrRetries = int(p.InitiatorDepth), p.RNRRetries
 	return nil
 }
 
@@ -313,6 +314,7 @@ func (i *id) Accept(p verbs.ConnParams) error {
 		}
 		i.state, i.peer.state = connected, connected
 		i.qp.peer, i.peer.qp.peer = i.peer.qp, i.qp
+		i.qp.patient, i.peer.qp.patient = i.peer.rnrRetries == forEver, i.rnrRetries == forEver
 		i.peer.emit(verbs.Event{Kind: verbs.Established, Params: i.f.asSeen(p, verbs.MaxAcceptData)})
 		// The last message of the handshake may be lost, so that data comes first.
 		if i.unconfirmed = !i.f.Profile.IWARP && i.f.oneIn(2); !i.unconfirmed {

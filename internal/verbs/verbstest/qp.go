@@ -26,6 +26,9 @@ type qp struct {
 	failed    bool
 	heard     bool // a packet has arrived
 	deserted  bool // the peer has closed
+	patient   bool // it retries for ever when the peer has no receive
+
+	path *verbs.Path // if it was connected without the manager
 
 	sends    []*request // hold their places until a completion for them or a later one is polled
 	executed int        // how many of sends
@@ -42,10 +45,17 @@ type request struct {
 	sum     uint32 // of the segments, when they were posted
 }
 
-func (i *id) CreateQP(on verbs.Device, cfg verbs.QPConfig) (made verbs.QP, err error) {
-	const call = "rdma_create_qp"
+func (i *id) CreateQP(on verbs.Device, cfg verbs.QPConfig) (verbs.QP, error) {
+	q, err := i.createQP("rdma_create_qp", on.(*device), cfg)
+	if err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+func (i *id) createQP(call string, on *device, cfg verbs.QPConfig) (made *qp, err error) {
 	err = i.do(call, func() error {
-		f, d, c := i.f, on.(*device), cfg.CQ.(*cq)
+		f, d, c := i.f, on, cfg.CQ.(*cq)
 		shared, _ := cfg.SRQ.(*srq)
 		if cfg.Domain != nil {
 			d = cfg.Domain.(*device)
@@ -66,7 +76,7 @@ func (i *id) CreateQP(on verbs.Device, cfg verbs.QPConfig) (made verbs.QP, err e
 		if err != nil {
 			return err
 		}
-		q := &qp{object: o, QPConfig: cfg, id: i, device: d, opened: on.(*device), cq: c, srq: shared, receives: newReceiveQueue(d, cfg.RecvDepth)}
+		q := &qp{object: o, QPConfig: cfg, id: i, device: d, opened: on, cq: c, srq: shared, receives: newReceiveQueue(d, cfg.RecvDepth)}
 		if shared != nil {
 			q.receives = shared.receiveQueue
 		}
