@@ -73,11 +73,12 @@ dist: ## an archive of the commands and the manual, for GOOS and GOARCH
 fuzz: ## each fuzz target for FUZZTIME; FUZZ=PATTERN picks some
 	scripts/fuzz $(FUZZTIME) '$(value FUZZ)'
 
-interop: ## the Ceph tests against releases 18 and 20, and the kernel's client (needs root; fetches 1.6 GB once)
+interop: ## the Ceph tests against releases 18 and 20, the kernel's client and Ceph's RDMA stack (needs root; fetches 1.6 GB once)
 	@scripts/setup ceph
 	scripts/interop
-	@scripts/setup guest
+	@scripts/setup rdma guest
 	scripts/ceph-kernel
+	scripts/ceph-rdma
 	scripts/interop with sid go test -count 1 -run Ceph ./cmd/xio-bench
 
 rdma-demo: ## verified messenger calls over real queue pairs, in the Soft-RoCE guest

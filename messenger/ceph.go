@@ -1,9 +1,16 @@
 package messenger
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/transport"
+	"github.com/goxio/goxio/internal/transport/cephrdma"
+	"github.com/goxio/goxio/messenger/cephx"
+	"github.com/goxio/goxio/messenger/entity"
 	"github.com/goxio/goxio/messenger/internal/msgr2"
+	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
 // CephTimeouts apply on v2 and v1 addresses in place of the endpoint's. Zero is the default in parentheses.
@@ -19,10 +26,32 @@ type CephTimeouts struct {
 	Resume time.Duration
 }
 
-func (m *Messenger) newMsgr2() *msgr2.Wire {
+func (m *Messenger) newCephWire() (wire.Wire, error) {
 	timeouts := m.cfg.Ceph
-	return msgr2.New(host{m}, msgr2.Config{
+	cfg := msgr2.Config{
 		Endpoint: m.endpoint, Log: m.log, Auth: m.cfg.Auth, AllowUnauthenticated: m.cfg.AllowUnauthenticated,
 		HandshakeTimeout: timeouts.Handshake, PeerTimeout: timeouts.Silence, ResumeWindow: timeouts.Resume,
-	})
+	}
+	if options := m.cfg.cephRDMA(); options != nil {
+		shared := core.Unseal(m.endpoint)
+		stack, err := cephrdma.New(cephrdma.Config{
+			Options: cephrdma.Options(*options), TCP: shared.Host.Transports()[transport.TCP], Log: m.log, MaxPinned: shared.Config.MaxPinnedMemory,
+		})
+		if err != nil {
+			return nil, fmt.Errorf("async+rdma: %w", err)
+		}
+		cfg.Transport = stack
+	}
+	return msgr2.New(host{m}, cfg), nil
+}
+
+// cephRDMA returns nil for TCP.
+func (c Config) cephRDMA() *cephx.RDMA {
+	switch {
+	case c.CephRDMA != nil || c.Auth == nil:
+		return c.CephRDMA
+	case c.ClusterNetwork:
+		return c.Auth.Terms(c.Name.Type, entity.TypeOSD).RDMA
+	}
+	return c.Auth.Terms(c.Name.Type, entity.TypeClient).RDMA
 }

@@ -32,6 +32,12 @@ type Config struct {
 	AllowUnauthenticated bool
 	// Ceph holds the timeouts of v2 and v1 addresses.
 	Ceph CephTimeouts
+	// CephRDMA puts v2 and v1 addresses on Ceph's async+rdma stack in place of TCP, which needs
+	// the build tag rdma. Without it the terms of Auth decide, and so ms_public_type or ms_type.
+	CephRDMA *cephx.RDMA
+	// ClusterNetwork says that an OSD's messenger is one on the cluster network, which
+	// follows ms_cluster_type in place of ms_public_type.
+	ClusterNetwork bool
 	// Endpoint brings the pool, the timeouts and the transports' settings. Messengers can
 	// share one, and its owner closes it after them. Without it the messenger makes its own.
 	Endpoint *xio.Endpoint
@@ -93,6 +99,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, fmt.Errorf("messenger: Config.Name needs an entity type, as in entity.OSD(3), not %v", c.Name.Type)
 	case c.Workers < 0 || c.SendQueue < 0:
 		return c, errors.New("messenger: Config.Workers and Config.SendQueue cannot be negative")
+	case c.ClusterNetwork && c.Name.Type != entity.TypeOSD:
+		return c, fmt.Errorf("messenger: Config.ClusterNetwork is for OSDs, and this is %v", c.Name)
 	case min(c.Ceph.Handshake, c.Ceph.Silence, c.Ceph.Resume) < 0:
 		return c, errors.New("messenger: the timeouts in Config.Ceph cannot be negative")
 	}

@@ -67,15 +67,22 @@ func New(cfg Config) (*Messenger, error) {
 		conns:    make(map[*Conn]struct{}),
 	}
 	m.bound.Store(new(entity.AddrVec))
+	ceph, err := m.newCephWire()
+	if err != nil {
+		if cfg.Endpoint == nil {
+			endpoint.Close()
+		}
+		return nil, fmt.Errorf("messenger: %w", err)
+	}
 	m.release = sync.OnceValue(m.closeWires)
 	m.wires = map[entity.Kind]wire.Wire{
 		entity.KindXio: xiowire.New(host{m}, xiowire.Config{
 			Endpoint: endpoint, Log: log, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks,
 			Authenticate: m.authenticator, Verify: m.verifyClaim,
 		}),
-		entity.KindV2: m.newMsgr2(),
+		entity.KindV2: ceph,
+		entity.KindV1: ceph,
 	}
-	m.wires[entity.KindV1] = m.wires[entity.KindV2]
 	return m, nil
 }
 

@@ -40,8 +40,8 @@ func defaultList(option string) string {
 }
 
 // Terms returns what the options auth_*_required and ms_*_mode demand of the connections
-// between a messenger of type own and a peer, and what those on signatures, CRCs and compression
-// say. An option that cannot be read gives an error, and counts as the strictest.
+// between a messenger of type own and a peer, and what those on signatures, CRCs, compression
+// and RDMA say. An option that cannot be read gives an error, and counts as the strictest.
 func (c *Config) Terms(own, peer entity.Type) (cephx.Terms, error) {
 	methods, modes, err := c.lists(own, peer)
 	if own != c.name.Type {
@@ -56,7 +56,7 @@ func (c *Config) Terms(own, peer entity.Type) (cephx.Terms, error) {
 		err = cmp.Or(err, daemonErr)
 	}
 	terms := cephx.Terms{Authentication: methods.demand, Encryption: modes.demand, Source: methods.source + "; " + modes.source}
-	err = cmp.Or(err, c.readChecks(&terms, own, peer), c.readCompression(&terms, peer), c.checkStack())
+	err = cmp.Or(err, c.readChecks(&terms, own, peer), c.readCompression(&terms, peer), c.readStack(&terms, own, peer))
 	return terms, err
 }
 

@@ -73,25 +73,3 @@ func parseCount(text string) (int, bool) {
 	n, err := strconv.ParseUint(text, 10, 32)
 	return int(min(n*unit, 1<<31-1)), err == nil
 }
-
-// checkStack refuses Ceph's own RDMA stack, whose ports would only hang up on TCP.
-// The cluster's network concerns none but OSDs.
-func (c *Config) checkStack() error {
-	options := []string{"ms_public_type"}
-	if c.name.Type == entity.TypeOSD {
-		options = append(options, "ms_cluster_type")
-	}
-	for _, option := range options {
-		s, err := c.get(option)
-		if err == nil && s.value == "" {
-			s, err = c.get("ms_type")
-		}
-		if err != nil {
-			return err
-		}
-		if strings.Contains(s.value, "rdma") {
-			return s.errorf("%s = %s: Ceph's own RDMA stack is not supported, only async+posix", s.name, s.value)
-		}
-	}
-	return nil
-}

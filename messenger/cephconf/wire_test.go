@@ -38,14 +38,11 @@ func TestOptionsOfTheWire(t *testing.T) {
 	if got, err := termsOf(t, entity.TypeOSD, entity.TypeClient, force); got.Compression != "" || err != nil {
 		t.Errorf("towards a client: got %+v, %v", got, err)
 	}
-	if _, err := termsOf(t, entity.TypeClient, entity.TypeOSD, "ms_type = async+rdma|ms_public_type = async+posix"); err != nil {
-		t.Errorf("with RDMA only among the OSDs: %v", err)
-	}
 }
 
 func TestBadOptionsOfTheWireAreNamed(t *testing.T) {
 	for _, line := range []string{
-		"ms_type = async+rdma", "ms_public_type = async+rdma", "ms_cluster_type = async+rdma", "ms_crc_data = maybe",
+		"ms_crc_data = maybe",
 		"ms_osd_compression_algorithm = brotli", "ms_osd_compress_min_size = large", "cephx_require_signatures = yes",
 	} {
 		option, _, _ := strings.Cut(line, " ")

@@ -27,8 +27,29 @@ type Terms struct {
 	Compression    string
 	CompressFrom   int
 	CompressSecure bool
+	// RDMA, unless nil, puts v2 and v1 addresses on Ceph's RDMA stack in place of TCP. A messenger
+	// reads it once, when it is made: from its terms for a client or, on the cluster network, for an OSD.
+	RDMA *RDMA
 	// Source names the settings behind the terms, for the error of a peer that cannot meet them.
 	Source string
+}
+
+// RDMA describes Ceph's async+rdma stack. The comments name the options ms_async_rdma_*.
+type RDMA struct {
+	// CM connects queue pairs with rdma_cm, and not by way of TCP (cm, and type = iwarp).
+	// The route then decides on all but the buffers. Both ends must agree.
+	CM bool
+	// Device is the adapter (device_name). The default is the first, or with CM any.
+	Device string
+	// Port is the adapter's port (port_num), by default 1. GIDIndex picks one of its addresses (gid_idx).
+	Port, GIDIndex uint8
+	// ServiceLevel (sl) and TrafficClass (dscp) mark the packets. Ceph's defaults are 3 and 96.
+	ServiceLevel, TrafficClass uint8
+	// BufferSize is the most bytes in one SEND (buffer_size), by default 128 KiB. Both ends must agree.
+	BufferSize int
+	// SendBuffers (send_buffers) and ReceiveBuffers (receive_queue_len), unless zero,
+	// bound the requests that one link has posted.
+	SendBuffers, ReceiveBuffers int
 }
 
 // SetTerms makes terms decide the new connections of every messenger that has this

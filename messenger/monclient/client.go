@@ -138,12 +138,12 @@ func (c *Client) Close() error {
 // Auth returns the store that the client keeps fresh. Give it to the messengers that dial
 // other daemons, or that accept their peers: they then follow Ceph's lists of methods and
 // modes. It is nil if the entity has no key, unless a list forbids plain connections,
-// or options ask for compression or turn CRCs off.
+// or options ask for compression or RDMA, or turn CRCs off.
 func (c *Client) Auth() *cephx.Store {
 	if c.store.HasKey() || slices.ContainsFunc(peerTypes, func(peer entity.Type) bool {
 		terms := c.store.Terms(entity.TypeClient, peer) // This covers a daemon's own lists too.
-		return terms.Encryption == cephx.Always || terms.Compression != "" || terms.NoDataCRC
-	}) {
+		return terms.Encryption == cephx.Always || terms.Compression != "" || terms.NoDataCRC || terms.RDMA != nil
+	}) || c.store.Terms(c.store.Name().Type, entity.TypeOSD).RDMA != nil {
 		return c.store
 	}
 	return nil

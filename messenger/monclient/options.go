@@ -43,7 +43,8 @@ func checkLists(conf *cephconf.Config) error {
 			return err
 		}
 	}
-	return nil
+	_, err := conf.Terms(conf.Name().Type, entity.TypeOSD) // An OSD's cluster network has options of its own.
+	return err
 }
 
 func (c *Client) setTerms(store *cephx.Store, central map[string]string) {
@@ -63,10 +64,10 @@ func (c *Client) takeOptions(central map[string]string) {
 	c.setTerms(c.store, central)
 }
 
-// monitorTerms leaves out their source, so that they can be compared.
+// monitorTerms leaves out their source, and the stack, which never changes, so that they can be compared.
 func monitorTerms(store *cephx.Store) cephx.Terms {
 	terms := store.Terms(entity.TypeClient, entity.TypeMon)
-	terms.Source = ""
+	terms.Source, terms.RDMA = "", nil
 	return terms
 }
 

@@ -50,6 +50,7 @@ type Options struct {
 	NoOSD     bool
 	Manager   bool
 	IPv6      bool
+	Host      string // An IPv4 address of the guest's, in place of loopback.
 	OnlyMsgr1 bool   // The monitors have no msgr2 address.
 	Conf      string // Extra lines for [global].
 }
@@ -81,7 +82,7 @@ func Start(t testing.TB, o Options) *Lab {
 		}
 	})
 	env := []string{fmt.Sprint("CEPH_LAB_MONS=", max(o.Monitors, 1)), "CEPH_LAB_CONF=" + o.Conf, fmt.Sprint("CEPH_LAB_OWNER=", os.Getpid())}
-	env = append(env, fmt.Sprint("CEPH_LAB_OSDS=", max(o.OSDs, 1)))
+	env = append(env, fmt.Sprint("CEPH_LAB_OSDS=", max(o.OSDs, 1)), "CEPH_LAB_HOST="+o.Host)
 	if o.Manager {
 		Require(t, "ceph-mgr")
 		env = append(env, "CEPH_LAB_MGR=yes")

@@ -48,7 +48,7 @@ func (s *session) dialOne(ctx context.Context, target entity.Addr) (*socket, err
 	defer context.AfterFunc(ctx, func() { sock.Fail(context.Cause(ctx)) })()
 	// The peer's own limit starts later than ours, and should be the one that ends a slow handshake.
 	defer sock.limit(2 * s.wire.cfg.HandshakeTimeout).Stop()
-	defer s.wire.driver.Dial(transportAddr(target), s.log, sock)()
+	defer s.wire.driver.DialOn(s.wire.cfg.Transport, transportAddr(target), s.log, sock)()
 	err := sock.begin(s.log)
 	if err == nil {
 		if isWildcard(target) {

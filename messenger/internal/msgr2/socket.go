@@ -8,12 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/trace"
+	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/denc"
 	"github.com/goxio/goxio/messenger/entity"
@@ -149,8 +151,22 @@ func (s *socket) greet(w *Wire, peer entity.Addr) error {
 
 var errNotMsgr2 = errors.New("the peer does not speak msgr2")
 
+// takeBanner explains how a peer on Ceph's RDMA stack looks to one on TCP.
+func (s *socket) takeBanner(n int) ([]byte, error) {
+	start, err := s.takeRaw(n)
+	switch {
+	case errors.Is(err, errPeerClosed) && s.dialled && !s.onRDMA():
+		err = fmt.Errorf("%w before its banner (as one with ms_type = async+rdma does to plain TCP)", err)
+	case err == nil && start[4] == ':' && strings.Trim(string(start[:4]), "0123456789abcdef") == "":
+		err = protocolError("the peer speaks async+rdma, and this end plain TCP: give both the same ms_type")
+	}
+	return start, err
+}
+
+func (s *socket) onRDMA() bool { return s.info().Local.Scheme == transport.RDMA }
+
 func (s *socket) readBanner() (supported, required uint64, err error) {
-	start, err := s.takeRaw(len(banner))
+	start, err := s.takeBanner(len(banner))
 	switch {
 	case err != nil:
 		return 0, 0, err

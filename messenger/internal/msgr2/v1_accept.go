@@ -73,7 +73,7 @@ func (a *v1Accept) greet(listener entity.Addr) (err error) {
 		told = withIP(told, netip.IPv6Unspecified())
 	}
 	a.own = a.wire.ownV1Addr(local.AddrPort().Addr())
-	if err := sock.greetV1(told, remote); err != nil {
+	if err := sock.write(appendV1Addr(appendV1Addr([]byte(v1Banner), told), remote)); err != nil {
 		return err
 	}
 	if err := sock.readV1Banner(); err != nil {

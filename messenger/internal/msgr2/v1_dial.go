@@ -43,6 +43,9 @@ func (s *session) handshakeV1(sock *socket, target entity.Addr) error {
 
 func (d *v1Dial) greet(target entity.Addr) error {
 	sock := d.socket
+	if err := sock.write([]byte(v1Banner)); err != nil { // On iWARP the peer cannot greet until we have.
+		return err
+	}
 	if err := sock.readV1Banner(); err != nil {
 		return err
 	}
@@ -58,7 +61,7 @@ func (d *v1Dial) greet(target entity.Addr) error {
 		return err
 	}
 	d.own = d.session.wire.ownV1Addr(observed.AddrPort().Addr())
-	return sock.greetV1(d.own)
+	return sock.write(appendV1Addr(nil, d.own))
 }
 
 // useMethod prepares the request for the first of the methods that are left.

@@ -129,17 +129,8 @@ func protocolOf(client, server entity.Type) uint32 {
 	return map[entity.Type]uint32{entity.TypeMon: 15, entity.TypeOSD: 24, entity.TypeMDS: 32}[server]
 }
 
-// greetV1 sends the banner and this end's address. The accepting end adds the peer's, as it sees it.
-func (s *socket) greetV1(addrs ...entity.Addr) error {
-	greeting := []byte(v1Banner)
-	for _, a := range addrs {
-		greeting = appendV1Addr(greeting, a)
-	}
-	return s.write(greeting)
-}
-
 func (s *socket) readV1Banner() error {
-	switch start, err := s.takeRaw(len(v1Banner)); {
+	switch start, err := s.takeBanner(len(v1Banner)); {
 	case err != nil:
 		return err
 	case string(start[:len(banner)]) == banner:

@@ -38,8 +38,10 @@ import (
 type Config struct {
 	// Endpoint has the driver, the transports, the limits and the back-off.
 	Endpoint *xio.Endpoint
-	Log      *trace.Log
-	Auth     *cephx.Store
+	// Transport replaces the endpoint's TCP, if it is set.
+	Transport transport.Transport
+	Log       *trace.Log
+	Auth      *cephx.Store
 	// AllowUnauthenticated accepts peers without cephx, and dials those that refuse it.
 	AllowUnauthenticated bool
 
@@ -93,6 +95,9 @@ func New(host wire.Host, cfg Config) *Wire {
 	shared := core.Unseal(cfg.Endpoint)
 	limits := &shared.Config
 	w.driver, w.door, w.backoff = shared.Host, shared.Door, backoff.Backoff{Min: limits.MinBackoff, Max: limits.MaxBackoff}
+	if cfg.Transport == nil {
+		w.cfg.Transport = w.driver.Transports()[transport.TCP]
+	}
 	w.maxMessage, w.maxRetained, w.window = limits.MaxMessageSize, retainedFactor*limits.SendQueueBytes, limits.MaxWindow
 	w.ctx, w.cancel = context.WithCancel(shared.Host.Life())
 	context.AfterFunc(w.ctx, func() { _ = w.Close() }) // nobody is left to tell
@@ -119,7 +124,7 @@ func (w *Wire) Bind(ctx context.Context, addrs entity.AddrVec) (entity.AddrVec, 
 		}
 	}
 	for _, a := range addrs {
-		l, err := w.driver.Listen(ctx, transportAddr(a))
+		l, err := w.cfg.Transport.Listen(ctx, transportAddr(a))
 		if err == nil {
 			listeners, bound = append(listeners, l), append(bound, addrOf(a.Kind(), l.Addr(), a.Nonce()))
 			if bound[len(bound)-1].Host() == "" {
