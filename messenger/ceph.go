@@ -9,7 +9,7 @@ import (
 	"github.com/goxio/goxio/internal/transport/cephrdma"
 	"github.com/goxio/goxio/messenger/cephx"
 	"github.com/goxio/goxio/messenger/entity"
-	"github.com/goxio/goxio/messenger/internal/msgr2"
+	"github.com/goxio/goxio/messenger/internal/cephwire"
 	"github.com/goxio/goxio/messenger/internal/wire"
 )
 
@@ -28,7 +28,7 @@ type CephTimeouts struct {
 
 func (m *Messenger) newCephWire() (wire.Wire, error) {
 	timeouts := m.cfg.Ceph
-	cfg := msgr2.Config{
+	cfg := cephwire.Config{
 		Endpoint: m.endpoint, Log: m.log, Auth: m.cfg.Auth, AllowUnauthenticated: m.cfg.AllowUnauthenticated,
 		HandshakeTimeout: timeouts.Handshake, PeerTimeout: timeouts.Silence, ResumeWindow: timeouts.Resume,
 	}
@@ -42,7 +42,7 @@ func (m *Messenger) newCephWire() (wire.Wire, error) {
 		}
 		cfg.Transport = stack
 	}
-	return msgr2.New(host{m}, cfg), nil
+	return cephwire.New(host{m}, cfg), nil
 }
 
 // cephRDMA returns nil for TCP.

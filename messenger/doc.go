@@ -1,5 +1,6 @@
 // Package messenger carries typed messages between storage daemons, in the manner of
-// Ceph's messenger, over xio sessions (TCP, shared memory, RDMA) and over Ceph's msgr2.
+// Ceph's messenger, over xio sessions (TCP, shared memory, RDMA) and over Ceph's msgr2
+// and msgr1 (TCP, or Ceph's RDMA stack).
 //
 // A [Messenger] has one name and any number of addresses. It keeps one [Conn] to each
 // peer and dials as needed. A [Policy] for each type of peer says what a fault does and
