@@ -43,7 +43,7 @@ func heat(transport, workload string) string {
 	return name + ", " + rig.Workloads[workload].Title
 }
 
-var over = map[string]string{"v2": " over msgr2", "tls": " over TLS"}
+var over = map[string]string{"v2": " over msgr2", "v1": " over msgr1", "tls": " over TLS"}
 
 func goxio(transport, workload string, flags ...string) contender {
 	name := strings.Join(append([]string{"goxio"}, flags...), " ")
