@@ -15,6 +15,7 @@ import (
 	"github.com/goxio/goxio/internal/transport/cephrdma"
 	"github.com/goxio/goxio/internal/transport/tcp"
 	"github.com/goxio/goxio/internal/transport/transporttest"
+	"github.com/goxio/goxio/internal/verbs"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/messenger"
 	"github.com/goxio/goxio/messenger/cephx"
@@ -52,9 +53,10 @@ ms_async_rdma_polling_us = 0
 
 func TestRDMAStackAgainstCeph(t *testing.T) {
 	t.Run("tcp", func(t *testing.T) { testRDMAStack(t, "", "rxe0", 1024) })
-	// Without a source address, rdma_cm puts both ends on the server's device.
+	// Without a source address, rdma_cm puts both ends on the server's device. An OSD that has
+	// asked the monitors for its options has opened the devices, and loses them when it forks.
 	t.Run("cm", func(t *testing.T) {
-		testRDMAStack(t, "ms_async_rdma_cm = true\nms_async_rdma_type = iwarp", "rxe1", 4096)
+		testRDMAStack(t, "ms_async_rdma_cm = true\nms_async_rdma_type = iwarp\nno_mon_config = true", "rxe1", 4096)
 	})
 }
 
@@ -129,7 +131,8 @@ func testRDMAStack(t *testing.T, mode, device string, mtu int) {
 }
 
 func TestRDMAStackKeepsTheContractOfTransports(t *testing.T) {
-	requireRDMA(t)
+	lab, _ := requireRDMA(t)
+	check(t, must(lab.Provider.Open(func(verbs.Event) {})).Close()) // librdmacm keeps descriptors from its first use on.
 	for _, cm := range []bool{false, true} {
 		t.Run(fmt.Sprint("cm=", cm), func(t *testing.T) {
 			transporttest.Run(t, func() transport.Transport {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 
 	"github.com/goxio/goxio/internal/verbs"
 )
@@ -89,8 +90,9 @@ func (h *handle) stop(cause error) {
 		h.stopped = true
 		_ = h.queues.qp.Break() // destroying the QP stops it too
 		_ = h.takeCompletions(false)
-		if h.device.Limits().IWARP && !h.explained && errors.Is(cause, errFlushed) {
-			cause = io.EOF // there, the peer's close flushes
+		// On iWARP the peer's close flushes the queues, and Chelsio then refuses posts, both ahead of the event.
+		if h.device.Limits().IWARP && (errors.Is(cause, errFlushed) || errors.Is(cause, syscall.EINVAL)) {
+			cause = io.EOF
 		}
 	}
 	h.cause = cmp.Or(h.cause, cause)

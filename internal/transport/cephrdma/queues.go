@@ -67,7 +67,7 @@ func (q *queues) open(t *Transport, device verbs.Device, onEvents func(int), cre
 }
 
 func (q *queues) pin(t *Transport, device verbs.Device, n int) (err error) {
-	if !t.pinned.TryAcquire(int64(n)) {
+	if int64(n) > t.cfg.MaxPinned || !t.pinned.TryAcquire(int64(n)) { // a budget admits anything alone
 		return fmt.Errorf("cannot pin %d KiB for another link within the limit of %d KiB; raise MaxPinnedMemory", n>>10, t.cfg.MaxPinned>>10)
 	}
 	if q.memory, err = unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON); err != nil {

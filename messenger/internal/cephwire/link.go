@@ -56,7 +56,7 @@ func (s *session) serve(ctx context.Context, sock *socket) (progressed bool, err
 	l.in.link, l.written, l.ackWait, l.watchdog = l, l.acknowledgeWritten, host.NewTimer(l.sendAck), host.NewTimer(l.tick)
 	sock.log = sock.log.With(trace.ID("session", s.id()))
 	sock.log.Debug(sock.event("link up"), zap.Stringer("peer", s.peer.Name), zap.Bool("dialled", sock.dialled), zap.Bool("secure", sock.secure),
-		zap.Bool("lossy", s.peer.Lossy), zap.Stringer("features", s.peer.Features), zap.Uint64("connect_seq", s.connectSeq))
+		zap.Bool("rdma", sock.onRDMA()), zap.Bool("lossy", s.peer.Lossy), zap.Stringer("features", s.peer.Features), zap.Uint64("connect_seq", s.connectSeq))
 	x.Lock()
 	s.latest = sock.info()
 	x.Unlock()

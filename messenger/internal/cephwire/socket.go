@@ -155,8 +155,8 @@ var errNotMsgr2 = errors.New("the peer does not speak msgr2")
 func (s *socket) takeBanner(n int) ([]byte, error) {
 	start, err := s.takeRaw(n)
 	switch {
-	case errors.Is(err, errPeerClosed) && s.dialled && !s.onRDMA():
-		err = fmt.Errorf("%w before its banner (as one with ms_type = async+rdma does to plain TCP)", err)
+	case (errors.Is(err, errPeerClosed) || errors.Is(err, wire.ErrPeerTimeout)) && s.dialled && !s.onRDMA():
+		err = fmt.Errorf("%w (no banner came, as from a peer with ms_type = async+rdma)", err)
 	case err == nil && start[4] == ':' && strings.Trim(string(start[:4]), "0123456789abcdef") == "":
 		err = protocolError("the peer speaks async+rdma, and this end plain TCP: give both the same ms_type")
 	}
