@@ -53,10 +53,9 @@ ms_async_rdma_polling_us = 0
 
 func TestRDMAStackAgainstCeph(t *testing.T) {
 	t.Run("tcp", func(t *testing.T) { testRDMAStack(t, "", "rxe0", 1024) })
-	// Without a source address, rdma_cm puts both ends on the server's device. An OSD that has
-	// asked the monitors for its options has opened the devices, and loses them when it forks.
+	// Without a source address, rdma_cm puts both ends on the server's device.
 	t.Run("cm", func(t *testing.T) {
-		testRDMAStack(t, "ms_async_rdma_cm = true\nms_async_rdma_type = iwarp\nno_mon_config = true", "rxe1", 4096)
+		testRDMAStack(t, "ms_async_rdma_cm = true\nms_async_rdma_type = iwarp", "rxe1", 4096)
 	})
 }
 
