@@ -72,7 +72,7 @@ type Dispatcher struct {
 	// message on to Message.
 	Fast func(*Received) bool
 	// Message runs on a worker and may block. The messages of one connection are handled
-	// one at a time and in order, except that calls on xio wires start in order and overlap.
+	// one at a time and in order, except that calls on xio wires overlap, and may enter in another.
 	// Connections take turns, by the priority of their oldest message.
 	Message func(*Received)
 	// Stream gets each stream that a peer opens, on a goroutine of its own, and must see that
