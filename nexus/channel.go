@@ -120,7 +120,9 @@ func (ch *channel) Abandon(t transport.Target, done func()) {
 
 func (ch *channel) revoke() {
 	for _, g := range ch.abandoned {
-		if !ch.n.info.Placer.Revoke(g.target, g.done) {
+		if ch.n.info.Placer.Revoke(g.target, func() { g.done(); ch.Unpin() }) {
+			ch.pins++
+		} else {
 			g.done()
 		}
 	}
@@ -165,6 +167,7 @@ func (ch *channel) Unpin() {
 	if ch.pins--; ch.owed != nil {
 		ch.detach(ch.owed)
 	}
+	ch.n.checkSevered()
 }
 
 func (ch *channel) lose(cause error, farewell *wire.Farewell) {

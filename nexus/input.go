@@ -59,8 +59,6 @@ func (n *nexus) Input(direct int, data []byte, turn *core.Turn) (used int) {
 	return len(data) - len(rest)
 }
 
-func (n *nexus) Stopped() { n.in.dropLanding() }
-
 func (n *nexus) consume(direct int, data []byte, turn *core.Turn) (rest []byte, err error) {
 	in := &n.in
 	if in.bulk > 0 {
@@ -149,7 +147,7 @@ func (in *reader) measureRun(p []byte) (size int) {
 
 func ordinary(f wire.Frame) bool {
 	t := f.Type()
-	return (t < wire.TypeDetach && t != wire.TypeChunk || t == wire.TypeStream) && !f.Has(wire.FlagOpen|wire.FlagLent)
+	return (t < wire.TypeDetach && t != wire.TypeChunk || t == wire.TypeStream || t == wire.TypeStripe) && !f.Has(wire.FlagOpen|wire.FlagLent)
 }
 
 // lookUp may return a channel that went with its link a moment ago; streams expect that.

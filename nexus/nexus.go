@@ -45,8 +45,10 @@ type nexus struct {
 	cause      error
 	channels   map[uint32]*channel
 	retired    bool // it takes no new session
+	stopped    bool // nothing more is read
 	lastID     uint32
 	peak       int // the most channels at once
+	severed    *severance
 	closing    int // channels whose farewell is unanswered
 
 	control                   []byte // frames that go ahead of all data

@@ -12,7 +12,7 @@ import (
 	"github.com/goxio/goxio/internal/wire"
 )
 
-const supportedFeatures = wire.FeatureChecksums | wire.FeatureSessions | wire.FeatureEager | wire.FeatureStreams | wire.FeatureMetadata
+const supportedFeatures = wire.FeatureChecksums | wire.FeatureSessions | wire.FeatureEager | wire.FeatureStreams | wire.FeatureMetadata | wire.FeatureStripes
 
 func (n *nexus) ownSetup() wire.LinkSetup {
 	setup := wire.LinkSetup{
@@ -87,6 +87,7 @@ func (n *nexus) agree(peer wire.LinkSetup) ([]*channel, error) {
 	n.info.Checksums = (own.Required|peer.Required)&wire.FeatureChecksums != 0
 	n.info.Eager = peer.Supported&wire.FeatureEager != 0 && n.info.Placer == nil && n.info.Lender == nil
 	n.info.Streams = peer.Supported&wire.FeatureStreams != 0
+	n.info.Stripes = peer.Supported&wire.FeatureStripes != 0 && n.info.Lender == nil
 	n.info.Metadata = peer.Supported&wire.FeatureMetadata != 0
 	n.info.MaxBody = int(min(own.MaxBody, peer.MaxBody))
 	n.in.up, n.in.checksums = true, n.info.Checksums

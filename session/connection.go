@@ -178,7 +178,7 @@ func (c *connection) control(f wire.Frame) error {
 		return c.receiveAccept(f)
 	case t == wire.TypeWelcome && c.state == Hello && !accepting:
 		return c.receiveWelcome(f)
-	case (t < wire.TypeAuth || t == wire.TypeStream) && c.state >= Online:
+	case (t < wire.TypeAuth || t == wire.TypeStream || t == wire.TypeStripe) && c.state >= Online:
 		return nil
 	default:
 		return wire.Violation("%s frame in state %v", t, c.state)

@@ -23,7 +23,7 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 		f := wire.Frame(frames)
 		frames = frames[min(f.Size(), len(frames)):] // a chunk comes without its body
 		switch t := f.Type(); {
-		case !c.inUse() || t >= wire.TypeAuth && t != wire.TypeStream:
+		case !c.inUse() || t >= wire.TypeAuth && t < wire.TypeStream:
 			err = c.control(f)
 		case t.IsMessage():
 			turn.Messages++
@@ -32,10 +32,14 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 			} else if err = s.lanes.ReceiveMessage(f, loan, &input); err == nil {
 				loan = nil
 			}
+		case t > wire.TypeChunk && t < wire.TypeRemote:
+			err = s.lanes.ReceiveSignal(f)
 		case f.IsStream():
 			err = c.receiveStream(f, turn)
-		case t == wire.TypeRemote || t == wire.TypeChunk && f.Has(wire.FlagRemote):
+		case isRemote(f):
 			err = s.useMemory().Receive(f)
+		case t == wire.TypeStripe || f.IsPiece():
+			err = c.receiveStripe(f, turn)
 		default:
 			err = s.lanes.ReceiveSignal(f)
 		}
@@ -60,6 +64,10 @@ func (c *connection) Land(f wire.Frame) (to mempool.Segment, verify bool, err er
 		to, err = s.useStreams().Landing(f)
 	case f.Has(wire.FlagRemote):
 		to, err = s.useMemory().Landing(f)
+	case f.IsPiece() && s.stripes == nil:
+		err = wire.Violation("a piece that nobody asked for")
+	case f.IsPiece():
+		return s.stripes.Main().Landing(f)
 	default:
 		return s.lanes.Landing(f)
 	}
@@ -76,7 +84,7 @@ func (c *connection) Output(b *core.Batch) (more bool) {
 	switch {
 	case !c.inUse():
 		return false
-	case s.memory != nil || s.streams != nil:
+	case s.memory != nil || s.streams != nil: // stripes come with memory
 		return s.lanes.Output(b, s.outputBeside)
 	}
 	return s.lanes.Output(b, nil)
@@ -85,7 +93,8 @@ func (c *connection) Output(b *core.Batch) (more bool) {
 // outputBeside writes what shares the connection with the lanes.
 func (s *machine) outputBeside(b *core.Batch) (more bool) {
 	more = s.memory != nil && s.memory.Output(b)
-	return s.streams != nil && s.streams.Output(b) || more
+	more = s.streams != nil && s.streams.Output(b) || more
+	return s.stripes != nil && s.stripes.Main().Output(b, nil) || more
 }
 
 func (c *connection) Remind() {

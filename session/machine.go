@@ -18,6 +18,7 @@ import (
 	"github.com/goxio/goxio/session/internal/remote"
 	"github.com/goxio/goxio/session/internal/route"
 	"github.com/goxio/goxio/session/internal/stream"
+	"github.com/goxio/goxio/session/internal/stripe"
 )
 
 // A machine is one end of a session. It joins the parts, and moves them from one connection
@@ -33,6 +34,7 @@ type machine struct {
 	route   *route.Route   // nil on the accepting end
 	memory  *remote.Memory // nil until it is used
 	streams *stream.Set    // nil until one is opened
+	stripes *stripe.Set    // nil unless the connection in use has any
 	outage  route.Outage
 
 	identity identity

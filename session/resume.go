@@ -146,6 +146,7 @@ func (c *connection) bind(peer *wire.Position) {
 	if c.path != nil {
 		path = c.path.Addr()
 		s.route.Bound(c.path)
+		c.dialStripes()
 	}
 	(*parts)(s).Changed(sessionapi.Change{Kind: sessionapi.ChangeUp, Path: path.String()})
 	s.progress()
@@ -156,6 +157,10 @@ func (c *connection) bind(peer *wire.Position) {
 func (s *machine) unbind(cause error) {
 	if s.conns.inUse == nil {
 		return
+	}
+	if s.stripes != nil {
+		s.stripes.Close(cause)
+		s.stripes = nil
 	}
 	if s.lanes.Unbind(); s.streams != nil {
 		s.streams.Unbind()

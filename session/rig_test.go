@@ -54,7 +54,7 @@ func newRig(t testing.TB, dials bool) *rig {
 		Host: r.Host, Links: r.Links, MaxMessage: 20000, Window: 4000, MaxWindow: 16000, WindowMemory: 1 << 20,
 		ChunkSize: 2000, MaxAccesses: 4, MaxStreams: 4, StreamMemory: 400_000,
 		HandshakeTimeout: 2 * time.Second, GrantTimeout: 2 * time.Second, CloseTimeout: 2 * time.Second,
-		ResumeWindow: time.Minute, MinBackoff: time.Second, MaxBackoff: time.Second,
+		ResumeWindow: time.Minute, MinBackoff: time.Second, MaxBackoff: time.Second, StallTimeout: 100 * time.Millisecond,
 	}
 	r.engine = engine.NewShared(r.Host, r.Pool, engine.Limits{MaxMessage: 20000, MaxHeld: 30000, MaxCalls: 4, ReplyBytes: 30000, Small: wire.MaxBody})
 	r.table = session.NewTable(r.cfg)

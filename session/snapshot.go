@@ -24,6 +24,8 @@ type Snapshot struct {
 	Paths []Path
 	// PathReason says why the link in use is the one.
 	PathReason string
+	// Stripes, if the session stripes, are the connection in use and then those beside it.
+	Stripes    []Stripe
 	Reconnects uint64
 	// FirstError and LastError are the session's earliest and latest link faults.
 	FirstError, LastError error
@@ -49,6 +51,19 @@ type Path struct {
 	// Err says why it was passed over, or how it last failed.
 	Err      error
 	Failures uint64 // in a row
+}
+
+// A Stripe is one of the connections over which a session spreads its bulk data. It counts from
+// when the connection in use was made.
+type Stripe struct {
+	Local, Remote string
+	Up            bool
+	// BytesOut and BytesIn are its share of the data that was spread. Remote memory counts at the
+	// end that reads or writes it.
+	BytesOut, BytesIn uint64
+	// Losses says how often it was lost. Err is why it last was, or could not be made.
+	Losses uint64
+	Err    error
 }
 
 // A Lane has the counters of requests, or of replies, in both directions.
@@ -107,6 +122,11 @@ func Inspect(session sessionapi.Session) Snapshot {
 	snapshot.WaitingFor = s.waitingFor(&snapshot, &status)
 	if c := s.conns.inUse; c != nil {
 		snapshot.Nexus, snapshot.PathReason = c.Link().ID, "the peer's choice"
+	}
+	if s.stripes != nil {
+		for _, st := range s.stripes.Status() {
+			snapshot.Stripes = append(snapshot.Stripes, Stripe(st))
+		}
 	}
 	if s.route != nil {
 		paths, reason := s.route.Status()

@@ -34,6 +34,9 @@ func (s *machine) useStreams() *stream.Set {
 		if c := s.conns.inUse; c != nil {
 			s.streams.Bind(&c.outlet, 0)
 		}
+		if s.stripes != nil {
+			s.streams.Stripe(s.stripes)
+		}
 	}
 	return s.streams
 }

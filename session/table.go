@@ -69,8 +69,11 @@ func (t *table) New(owner sessionapi.Owner, x *engine.Exchange, dial sessionapi.
 
 func (t *table) Acceptor(newOwner func() (sessionapi.Admitter, *engine.Exchange)) core.Acceptor {
 	return func(ch core.Channel, first wire.Frame) error {
-		if first.Type() == wire.TypeHello {
+		switch first.Type() {
+		case wire.TypeHello:
 			return t.serveHello(ch, first)
+		case wire.TypeJoin:
+			return t.serveJoin(ch, first)
 		}
 		owner, x := newOwner()
 		s := t.newMachine(x, t.cfg.Log)
@@ -100,10 +103,7 @@ func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 	if err := f.Decode(&hello); err != nil {
 		return err
 	}
-	t.mu.Lock()
-	s := t.accepted[hello.Token].s
-	t.mu.Unlock()
-	if s != nil {
+	if s := t.find(hello.Token); s != nil {
 		defer s.lock().UnlockAndFlush()
 		if s.identity.established && s.ended() == nil && s.mayResume(ch.Link()) == nil {
 			return s.serveHello(ch, &hello)
@@ -111,6 +111,12 @@ func (t *table) serveHello(ch core.Channel, f wire.Frame) error {
 	}
 	ch.Close(wire.Farewell{Code: wire.CodeUnknown, Reason: errUnknownSession.Error()})
 	return nil
+}
+
+func (t *table) find(token wire.Token) *machine {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.accepted[token].s
 }
 
 // register lets s be found by its token, in place of a session whose accept was lost.

@@ -42,6 +42,9 @@ func (s *machine) schedule() {
 	if s.route != nil {
 		next = core.Earlier(next, s.route.Deadline())
 	}
+	if s.stripes != nil {
+		next = core.Earlier(next, s.stripes.Deadline())
+	}
 	if next != 0 && (s.clock.armedAt == 0 || next < s.clock.armedAt) {
 		s.clock.armedAt = next
 		s.clock.timer.Reset(next - s.cfg.Host.Now())
@@ -61,6 +64,9 @@ func (s *machine) tick() {
 	}
 	if due(s.outageDeadline()) {
 		s.checkOutage(now)
+	}
+	if s.stripes != nil {
+		s.stripes.Tick(now)
 	}
 	if due(s.lanes.GrantDeadline()) {
 		if err := s.lanes.CheckGrants(now); err != nil {

@@ -3,6 +3,7 @@ package xio
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -31,6 +32,10 @@ type DialConfig struct {
 	NoUpgrade bool
 	// OwnLink shares the session's link with no other, for the sake of a core or a queue of its own.
 	OwnLink bool
+	// Stripe spreads large messages, streams and remote memory over all paths that have the
+	// transport of the one in use. An address that is given twice gets two connections. Without
+	// Stripe only paths over different RDMA adapters are used together, and with NoStripe none.
+	Stripe, NoStripe bool
 	// LinkKey keeps sessions apart: they share a link only if it is equal. Give it the credentials' name.
 	LinkKey string
 	// TrustedFabric lets a session that is set up over tls:// move to RDMA or shared memory,
@@ -95,6 +100,9 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 			return nil, fmt.Errorf("xio: %w %q: dialling needs a host and a port", ErrBadAddress, addr)
 		}
 	}
+	if cfg.Stripe && cfg.NoStripe {
+		return nil, errors.New("xio: DialConfig has both Stripe and NoStripe")
+	}
 	if err := checkEncryptedPaths(addrs, cfg.TrustedFabric); err != nil {
 		return nil, err
 	}
@@ -119,6 +127,7 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 		Paths: addrs, Hold: cfg.Handler.Event != nil, Credentials: cfg.LinkKey,
 		Terms:        wire.Terms{Features: s.features, Required: cfg.RequiredFeatures, Lossy: cfg.Lossy, Data: bytes.Clone(cfg.Data), TrustedFabric: cfg.TrustedFabric},
 		Authenticate: cfg.Authenticate != nil, Persist: persist, NoUpgrade: cfg.NoUpgrade, OwnLink: cfg.OwnLink,
+		Stripe: cfg.Stripe, NoStripe: cfg.NoStripe,
 	}))
 	s.attach(cfg.Handler)
 	s.mu.Lock()

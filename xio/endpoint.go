@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -29,6 +30,9 @@ import (
 
 // chunkSize is the most of one message that goes out before others get a turn.
 const chunkSize = 256 << 10
+
+// minStallTimeout keeps a short PeerTimeout from costing stripes at every hiccup.
+const minStallTimeout = 100 * time.Millisecond
 
 var errEndpointClosed = fmt.Errorf("%w: the endpoint is shutting down", ErrClosed)
 
@@ -101,6 +105,7 @@ func New(cfg Config) (*Endpoint, error) {
 		ChunkSize: chunkSize, MaxAccesses: cfg.MaxCalls, ResumeTries: cfg.ResumeTries, MaxStreams: cfg.MaxStreams, StreamMemory: cfg.StreamMemory,
 		HandshakeTimeout: cfg.HandshakeTimeout, GrantTimeout: cfg.PeerTimeout + cfg.HandshakeTimeout, CloseTimeout: cfg.CloseTimeout,
 		ResumeWindow: cfg.ResumeWindow, FailFastAfter: cfg.FailFastAfter, MinBackoff: cfg.MinBackoff, MaxBackoff: cfg.MaxBackoff,
+		StallTimeout: max(cfg.PeerTimeout/50, minStallTimeout),
 	})
 	e.parts.Log.Trace("pool created", zap.String("allocator", "mmap"), zap.Int64("limit", cfg.Pool.Limit()), zap.Bool("shared", !e.ownsPool))
 	return e, nil

@@ -41,6 +41,8 @@ type LinkKey struct {
 	Addr        transport.Address
 	Credentials string
 	Own         bool // share it with nobody
+	// Stripe, unless 0, numbers the links to Addr that carry only stripes.
+	Stripe uint8
 	// Fresh, unless 0, passes over the link that the address has already. Sessions that
 	// search for the same peer give the same numbers, and so share their tries.
 	Fresh uint64
@@ -100,6 +102,9 @@ type Channel interface {
 	Close(wire.Farewell)
 	// Fail ends the whole link.
 	Fail(cause error)
+	// Sever is Fail. done then runs, with no lock held, once nothing more can be read into the
+	// channel's memory, or placed in what was abandoned before, and nothing is pinned.
+	Sever(cause error, done func())
 }
 
 // LinkInfo is what link setup established.
@@ -115,6 +120,7 @@ type LinkInfo struct {
 	Checksums   bool
 	Eager       bool // large messages may be sent without a grant
 	Streams     bool
+	Stripes     bool
 	Metadata    bool // the peer tells a request's metadata from its header
 	MaxBody     int
 }

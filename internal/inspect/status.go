@@ -68,6 +68,7 @@ type Session struct {
 	Remote     string        `json:"remote"`
 	Paths      []Path        `json:"paths,omitempty"`
 	PathReason string        `json:"path_reason,omitempty"`
+	Stripes    []Stripe      `json:"stripes,omitempty"`
 	Traffic
 	Requests         Lane          `json:"requests"`
 	Replies          Lane          `json:"replies"`
@@ -88,6 +89,16 @@ type Path struct {
 	InUse    bool     `json:"in_use"`
 	Portal   bool     `json:"portal"`
 	Failures Failures `json:"failures"`
+}
+
+// A Stripe is a session.Stripe.
+type Stripe struct {
+	Local    string   `json:"local,omitempty"`
+	Remote   string   `json:"remote"`
+	Up       bool     `json:"up"`
+	BytesOut uint64   `json:"bytes_out"`
+	BytesIn  uint64   `json:"bytes_in"`
+	Losses   Failures `json:"losses"`
 }
 
 // A Lane is a session.Lane.

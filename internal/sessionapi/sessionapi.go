@@ -34,6 +34,7 @@ type Config struct {
 
 	HandshakeTimeout, GrantTimeout, CloseTimeout time.Duration
 	ResumeWindow, FailFastAfter                  time.Duration
+	StallTimeout                                 time.Duration // of a stripe
 	MinBackoff, MaxBackoff                       time.Duration
 }
 
@@ -57,6 +58,8 @@ type Dial struct {
 	Persist      bool // keep trying when every path has failed once
 	NoUpgrade    bool
 	OwnLink      bool
+	// Stripe stripes on every transport that can, and NoStripe on none.
+	Stripe, NoStripe bool
 	// Hold hands on no request until Session.Admit.
 	Hold bool
 }

@@ -107,6 +107,12 @@ type Placer interface {
 	Revoke(t Target, done func()) (pending bool)
 }
 
+// An Aborter is a Placer whose Close would otherwise wait for written bytes before it ends the peer's access.
+type Aborter interface {
+	// Abort fails the handle with cause. It does not block, and does not call back.
+	Abort(cause error)
+}
+
 // A Loan names bytes of ours that the peer can read in place.
 type Loan struct {
 	ID     uint32

@@ -18,6 +18,8 @@ const (
 	FeatureStreams
 	// FeatureMetadata lets a request have FlagMetadata.
 	FeatureMetadata
+	// FeatureStripes lets a session spread data over further connections.
+	FeatureStripes
 )
 
 // LinkSetup is the first frame in each direction. It always has a checksum, and keeps

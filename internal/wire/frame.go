@@ -68,11 +68,14 @@ const (
 	TypeLinkClose
 	TypeBeat
 	TypeStream // with FeatureStreams
+	TypeStripe // with FeatureStripes
+	TypeJoin   // likewise
 )
 
 var typeNames = [...]string{
 	"", "send", "receipt", "call", "reply", "chunk", "ack", "grant", "cancel", "want", "yield", "probe", "remote",
 	"auth", "setup", "accept", "hello", "welcome", "fin", "fin-ack", "detach", "link-setup", "link-close", "beat", "stream",
+	"stripe", "join",
 }
 
 func (t Type) String() string {
@@ -86,7 +89,9 @@ func (t Type) String() string {
 func (t Type) IsMessage() bool { return t >= TypeSend && t <= TypeReply }
 
 // OpensChannel reports whether a frame of type t can be the first on its channel.
-func (t Type) OpensChannel() bool { return t == TypeAuth || t == TypeSetup || t == TypeHello }
+func (t Type) OpensChannel() bool {
+	return t == TypeAuth || t == TypeSetup || t == TypeHello || t == TypeJoin
+}
 
 // Flags qualify a frame.
 type Flags uint8
@@ -148,7 +153,7 @@ func (f Frame) Payload() []byte { return f[PrefixSize:f.HeadSize()] }
 func (f Frame) Word(i int) uint64 { return le.Uint64(f[PrefixSize+8*i:]) }
 
 // wordCounts has the least number of words in each such frame. Later versions may add more.
-var wordCounts = [256]uint8{TypeChunk: 4, TypeAck: 5, TypeGrant: 3, TypeCancel: 1, TypeYield: 1, TypeProbe: 1, TypeRemote: 6, TypeStream: streamWords}
+var wordCounts = [256]uint8{TypeChunk: 4, TypeAck: 5, TypeGrant: 3, TypeCancel: 1, TypeYield: 1, TypeProbe: 1, TypeRemote: 6, TypeStream: streamWords, TypeStripe: stripeWords}
 
 // Measure checks the frame at the start of p and returns its size; for a chunk, whose
 // body is streamed, that of the head. If p is too short, size is the length needed to

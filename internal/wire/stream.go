@@ -14,6 +14,7 @@ const (
 	StepCredit      // the value is the offset that data may reach
 	StepWant        // a writer waits
 	StepClose       // an end's last record; the value is an Ending, and the bytes say why
+	StepParcel      // with FeatureStripes: as StepData, but the bytes are only its size, as a u32
 )
 
 // An Ending says how one end left a stream.
@@ -35,6 +36,7 @@ const (
 	StreamWindow    = 32 << 10  // the credit that each direction starts with
 	MaxStreamInline = 15 << 10  // the data in a stream frame; a chunk has more
 	MaxStreamChunk  = 256 << 10 // the data in a chunk
+	MaxBehind       = 1 << 20   // no record follows an unacknowledged parcel by this much Cost
 )
 
 const streamWords = 4
@@ -45,6 +47,9 @@ type Record struct {
 	ID, Value, Acked uint64
 	Bytes            []byte
 }
+
+// Cost is what r counts towards MaxBehind.
+func (r *Record) Cost() int { return 128 + len(r.Bytes) }
 
 // Record decodes a stream frame. The bytes stay in f.
 func (f Frame) Record() Record {

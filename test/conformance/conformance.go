@@ -46,7 +46,7 @@ type Network struct {
 
 // Run runs every scenario as a subtest, one at a time, with the name of its function.
 func Run(t *testing.T, transport Transport) {
-	for _, scenario := range slices.Concat(scenarios, remoteScenarios, streamScenarios) {
+	for _, scenario := range slices.Concat(scenarios, remoteScenarios, streamScenarios, stripeScenarios) {
 		name := runtime.FuncForPC(reflect.ValueOf(scenario).Pointer()).Name()
 		t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) { scenario(newRig(t, transport)) })
 	}

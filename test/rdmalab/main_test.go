@@ -1,6 +1,7 @@
 package rdmalab
 
 import (
+	"os"
 	"reflect"
 	"runtime"
 	"slices"
@@ -66,6 +67,8 @@ var scenarios = []scenario{
 	usersOwnMemoryIsOneSided,
 	revokeOutlastsAWriteInAPartition,
 	tcpUpgradesToRDMAUnderLoad,
+	twoAdaptersShareTheLoad,
+	stripesCableLosesEverything,
 }
 
 // suits reports whether s is about something that the profile's devices have.
@@ -73,6 +76,8 @@ func (s scenario) suits(p verbstest.Profile) bool {
 	switch s.name() {
 	case scenario(deadPathEndsRevocation).name(), scenario(onlyOneEndHasWindows).name():
 		return p.MaxBind > 0
+	case scenario(stripesCableLosesEverything).name(): // slow in a guest, and Soft-iWARP's sockets bypass the cable
+		return !InGuest() || !p.IWARP && os.Getenv(conformance.SoakVar) != ""
 	case scenario(silentPeerHoldsUpNobody).name():
 		return p.IWARP
 	case scenario(cableLosesEverythingAndHeals).name(), scenario(cableStaysDeadPastTheResumeWindow).name():

@@ -114,8 +114,12 @@ func (w *world) openSession() {
 	from := pick(w, 0, 0, w.Rand.IntN(len(living)))
 	client, server := living[from], living[(from+1)%len(living)]
 	e := client.newEnd()
+	paths, stripe := server.someAddresses(pick(w, 1, 1, 2, 3)), w.OneIn(2)
+	for stripe && len(paths) < 5 && !w.OneIn(3) {
+		paths = append(paths, pick(w, paths...))
+	}
 	e.dial(w.OneIn(2), sessionapi.Dial{
-		Paths:        server.someAddresses(pick(w, 1, 1, 2, 3)),
+		Paths: paths, Stripe: stripe, NoStripe: !stripe && w.OneIn(3),
 		Authenticate: w.OneIn(4), Persist: !w.OneIn(4), NoUpgrade: w.OneIn(4), OwnLink: w.OneIn(8),
 	})
 	if w.OneIn(2) {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"go.uber.org/zap"
@@ -22,6 +23,9 @@ var (
 	errRefused = errors.New("connection refused")
 	errKilled  = errors.New("killed")
 )
+
+// otherAdapter ends the host name of an endpoint's second RDMA adapter.
+const otherAdapter = "-2"
 
 // An endpoint is one life of a process, which both listens and dials.
 type endpoint struct {
@@ -62,7 +66,7 @@ func (w *world) someSettings() settings {
 			HandshakeTimeout: handshakeTimeout, GrantTimeout: peerTimeout + handshakeTimeout, CloseTimeout: 2 * patience,
 			ResumeWindow: w.storm + 2*aftermath, FailFastAfter: pick(w, 0, 0, 0, 30*time.Millisecond),
 			MaxStreams: pick(w, 1, 3, 100), StreamMemory: pick[int64](w, 140_000, 8<<20, 8<<20),
-			MinBackoff: 2 * time.Millisecond, MaxBackoff: maxBackoff,
+			MinBackoff: 2 * time.Millisecond, MaxBackoff: maxBackoff, StallTimeout: pick(w, 5*time.Millisecond, stallTimeout),
 		},
 		link: core.LinkConfig{
 			Incarnation: w.Random(), Machine: 1, Checksums: true, MaxBody: pick(w, 32, 256, 1024),
@@ -94,6 +98,7 @@ func (w *world) start(name string, adjust func(*settings)) *endpoint {
 	ep.addrs = []transport.Address{
 		{Scheme: transport.TCP, Host: name, Port: 1}, {Scheme: transport.TCP, Host: name, Port: 2},
 		{Scheme: transport.RDMA, Host: name, Port: 1}, {Scheme: transport.SHM, Path: name},
+		{Scheme: transport.RDMA, Host: name + otherAdapter, Port: 1},
 	}
 	ep.throttle.SetLimits(ep.throttleMessages, ep.throttleBytes)
 	ep.workers = budget.New(ep.maxWorkers, 0)
@@ -126,7 +131,7 @@ func (ep *endpoint) connect(addr transport.Address, link core.Link) {
 	w := ep.w
 	w.After(w.UpTo(2*w.latency), func() {
 		for _, server := range w.living() {
-			if server.name != addr.Host+addr.Path || ep.dead {
+			if server.name != strings.TrimSuffix(addr.Host, otherAdapter)+addr.Path || ep.dead {
 				continue
 			}
 			if w.healedAt != 0 || w.Now() >= server.downUntil[addr] {

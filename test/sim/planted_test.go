@@ -23,10 +23,13 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	{"not sent after all", "session/internal/lane/output.go", "m.Exposed, l.risked = true, true", "m.Exposed, l.risked = !BUG, true"},
 	{"cancel not repeated", "session/internal/lane/pair.go", "p.cancel(seq, expired)", "if !BUG { p.cancel(seq, expired) }"},
 	{"chunk unchecked", "nexus/input.go", "in.verify && in.sum != chunk.After", "!BUG && in.verify && in.sum != chunk.After"},
-	{"landing leaked", "nexus/input.go", "{ n.in.dropLanding() }", "{ if !BUG { n.in.dropLanding() } }"},
+	{"landing leaked", "nexus/sever.go", "n.in.dropLanding()", "if !BUG { n.in.dropLanding() }"},
 	{"stream not replayed", "session/internal/stream/journal.go", "\tt.acknowledge(position)\n", "if BUG { position = t.journal.Last() }; t.acknowledge(position)\n"},
 	{"stream's loss not reported", "session/machine.go", "!orderly && s.cutsStreams()", "!BUG && !orderly && s.cutsStreams()"},
 	{"close passes streams", "session/close.go", "!s.streaming()", "(BUG || !s.streaming())"},
+	{"lost piece forgotten", "session/internal/stripe/loss.go", "\tst.takeBack(Pulls)", "if !BUG { st.takeBack(Pulls) }"},
+	{"parcel taken early", "session/internal/stream/parcels.go", "(*p.held.At(p.held.First())).missing == nil", "(BUG || (*p.held.At(p.held.First())).missing == nil)"},
+	{"a silent stripe", "session/internal/stripe/loss.go", "case !st.busy():\n\tcase st.progress()", "case BUG || !st.busy():\n\tcase st.progress()"},
 	{"send queue unbounded", "internal/engine/room.go", "|| used.bytes >= r.maxBytes", "|| !BUG && used.bytes >= r.maxBytes"},
 
 	// Each of these breaches one rule of flow control, and must be caught by that rule's trial.

@@ -36,6 +36,7 @@ type port struct {
 	reading  bool
 	closing  bool
 	closed   bool
+	striped  bool // the link carries stripes
 
 	placer *placer
 	lender *lender

@@ -24,7 +24,7 @@ type exposure struct {
 // expose has the peer access some memory a few times, and revokes it at any moment.
 func (e *end) expose(peer *end) {
 	w := e.w
-	x, rights := &exposure{owner: e, memory: make([]byte, 1000), write: w.OneIn(2)}, wire.MayWrite
+	x, rights := &exposure{owner: e, memory: make([]byte, pick(w, 1000, 4000)), write: w.OneIn(2)}, wire.MayWrite
 	if !x.write {
 		rights = wire.MayRead
 		copy(x.memory, noise)

@@ -30,6 +30,7 @@ const (
 	peerTimeout      = 400 * time.Millisecond
 	handshakeTimeout = 300 * time.Millisecond
 	maxBackoff       = 100 * time.Millisecond
+	stallTimeout     = 20 * time.Millisecond
 	// aftermath is how long after the storm a link may still fail from it.
 	aftermath = 2 * (peerTimeout + handshakeTimeout)
 	lull      = 2200 * time.Millisecond

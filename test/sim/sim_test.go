@@ -83,11 +83,12 @@ func TestSeeds(t *testing.T) {
 		"moves", "resumes", "redirects", "flushes", "waits for room", "loans", "placed writes", "chosen landings",
 		"remote accesses", "one-sided accesses", "nested calls", "answers by tid", "messages passed on to workers", "eager messages declined",
 		"whole streams", "streams cut off", "streams refused", "large pieces of streams", "waits for a stream's window",
+		"pieces", "placed pieces", "pieces on stripes", "asks for parcels", "asks in vain", "stripes lost", "remote frames on stripes",
 	}
 	for _, trial := range trials {
 		wanted = append(wanted, "trials of "+trial.rule)
 	}
-	for frame := wire.TypeSend; frame <= wire.TypeStream; frame++ {
+	for frame := wire.TypeSend; frame <= wire.TypeJoin; frame++ {
 		wanted = append(wanted, "cut at "+frame.String())
 	}
 	for _, name := range wanted {

@@ -51,6 +51,8 @@ func (w *world) strike() {
 	switch n := w.Rand.IntN(100); {
 	case n < 30:
 		w.setTrap()
+	case n < 40:
+		w.traps = append(w.traps, trap{pick(w, wire.TypeStripe, wire.TypeChunk), w.Rand.IntN(30)})
 	case n < 70:
 		w.strikeLink()
 	case n < 84:
@@ -111,7 +113,7 @@ func (w *world) strikeSession() {
 }
 
 func (w *world) setTrap() {
-	w.traps = append(w.traps, trap{wire.Type(1 + w.Rand.IntN(int(wire.TypeStream))), w.Rand.IntN(3)})
+	w.traps = append(w.traps, trap{wire.Type(1 + w.Rand.IntN(int(wire.TypeJoin))), w.Rand.IntN(3)})
 }
 
 // inspect sees each frame that is written to p, as soon as its prefix is.
@@ -123,6 +125,7 @@ func (p *port) inspect(f wire.Frame) {
 			w.Counts["eager messages declined"]++
 		}
 	}
+	p.inspectStripes(f)
 	if f.Type() == wire.TypeLinkClose && len(f) >= f.Size() {
 		var farewell wire.Farewell
 		w.require(f.Decode(&farewell) == nil && farewell.Code != wire.CodeProtocol, "%s blames an honest peer: %s", p.peer.ep.name, farewell.Reason)

@@ -29,6 +29,7 @@ var trials = []trial{
 	{"limits mean what they say", (*world).handlersMeet},
 	{"credit runs ahead", (*world).warmCalls},
 	{"streams have their own credit", (*world).stalledStream},
+	{"a silent stripe", (*world).silentStripe},
 }
 
 // A role is the behaviour of an end in a trial.
@@ -66,13 +67,14 @@ func (w *world) newStage(adjust func(*settings)) *stage {
 
 // connect returns the end of a new client, once both ends take messages.
 func (s *stage) connect(client, server role) *end {
-	return s.connectTo(s.Rand.IntN(len(s.server.addrs)), client, server)
+	// The rules hold with stripes as without.
+	return s.connectTo(s.Rand.IntN(len(s.server.addrs)), pick(s.world, 1, 1, 3), client, server)
 }
 
-func (s *stage) connectTo(addr int, client, server role) *end {
+func (s *stage) connectTo(addr, connections int, client, server role) *end {
 	e := s.start(fmt.Sprint("client", len(s.ends)), s.adjust).newEnd()
 	client.server, e.role = &server, &client
-	e.dial(s.messenger, sessionapi.Dial{Paths: s.server.addrs[addr : addr+1], NoUpgrade: true})
+	e.dial(s.messenger, sessionapi.Dial{Paths: slices.Repeat(s.server.addrs[addr:addr+1], connections), NoUpgrade: true, Stripe: true})
 	s.within(time.Second, "connecting", func() bool { return e.wasUp })
 	s.Run(s.trip())
 	return e
@@ -249,14 +251,21 @@ func (w *world) handlersMeet() {
 
 // warmCalls wants large calls and replies on a byte stream to need no grant.
 func (w *world) warmCalls() {
-	s := w.newStage(func(set *settings) { set.pool, set.limits.MaxHeld, set.throttleBytes = 512<<10, 64000, 0 })
+	connections := pick(w, 1, 1, 2)
+	s := w.newStage(func(set *settings) {
+		set.pool, set.limits.MaxHeld, set.throttleBytes = 512<<10, 64000, 0
+		if connections > 1 {
+			set.cfg.ChunkSize = 8000 // what is larger may be faster in pieces
+		}
+	})
 	inPool := func(o *engine.Options) { o.Place = false }
-	e := s.connectTo(0, role{options: inPool}, role{options: inPool, serve: replyWith(4000)})
+	e := s.connectTo(0, connections, role{options: inPool}, role{options: inPool, serve: replyWith(4000)})
 	w.answered(w.trip(), "the first call", e.calls(1, 4000))
-	grants := w.Counts["grants"]
+	waits := func() int { return w.Counts["grants"] + w.Counts["asks"] }
+	before := waits()
 	for range 3 {
 		w.Run(w.trip())
 		w.answered(w.trip(), "a warm call", e.calls(1, 4000))
 	}
-	w.require(w.Counts["grants"] == grants, "warm calls wait for %d grants", w.Counts["grants"]-grants)
+	w.require(waits() == before, "warm calls wait for %d grants or asks", waits()-before)
 }

@@ -21,6 +21,12 @@ func (h *handle) Close() error {
 	return nil
 }
 
+func (h *handle) Abort(cause error) {
+	h.group.mu.Lock()
+	defer h.group.unlock()
+	h.fail(cause)
+}
+
 // afterAttempts calls then once no connect or accept is under way. The link has ended, which
 // hurries them, except on iWARP: there then runs later, and the caller is not kept waiting.
 func (h *handle) afterAttempts(then func()) {

@@ -38,6 +38,7 @@ var _ interface {
 	transport.Handle
 	transport.Placer
 	transport.Accessor
+	transport.Aborter
 } = (*handle)(nil)
 
 func (h *handle) Info() transport.Info { return h.info }

@@ -11,6 +11,7 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/session/internal/stripe"
 )
 
 // This file receives the data of large messages.
@@ -33,6 +34,7 @@ type progress struct {
 
 	placed, revoking bool // the peer was given target
 	target           transport.Target
+	pull             *stripe.Pull // nil unless it is asked for in pieces
 
 	filled          int // of the message
 	segment, offset int
@@ -124,12 +126,15 @@ func (p *Pair) Land(in *engine.Incoming, buffer *mempool.Buffer, chosen bool) {
 		return
 	}
 	clear(in.Sums)
+	a.awaited, a.prompt = true, p.conn.Link.Eager && a.settles == p.acks.settles
+	l.awaited++
+	if p.watchGrants(); p.pull(l, a) {
+		return
+	}
 	if placer := p.conn.Link.Placer; placer != nil {
 		a.target, a.placed = placer.Grant(buffer, memory[:in.Size])
 	}
-	a.awaited, a.prompt = true, p.conn.Link.Eager && a.settles == p.acks.settles
-	l.awaited++
-	if p.watchGrants(); !a.eager {
+	if !a.eager {
 		l.grants = append(l.grants, in.Seq)
 		p.sendControl(false)
 	}
@@ -146,6 +151,7 @@ func (p *Pair) Unwanted(in *engine.Incoming) {
 		p.conn.Link.Placer.Revoke(a.target, func() {})
 	}
 	a.placed = false
+	a.stopPulling()
 	l.stopAwaiting(a)
 	p.finish(l, a)
 }
@@ -181,7 +187,7 @@ func (p *Pair) writeGrants(b *core.Batch, lane int) {
 func (l *receiver) awaiting(f wire.Frame) (*arrival, wire.Chunk, error) {
 	chunk := f.Chunk()
 	a := l.arrivalOf(chunk.Seq)
-	if a == nil || !a.awaited {
+	if a == nil || !a.awaited || a.pull != nil {
 		return nil, chunk, wire.Violation("a chunk of message %d, which was not granted", chunk.Seq)
 	}
 	for a.offset == a.sizes[a.segment] {
@@ -285,7 +291,7 @@ func (p *Pair) watchGrants() {
 	if w := &p.grants; w.checkAt != 0 {
 		w.excused = true
 	} else {
-		*w = grantWatch{checkAt: p.cfg.Host.Now() + p.cfg.GrantTimeout, landings: p.conn.Channel.Landings()}
+		*w = grantWatch{checkAt: p.cfg.Host.Now() + p.cfg.GrantTimeout, landings: p.landings()}
 		p.session.Schedule()
 	}
 }
@@ -300,7 +306,7 @@ func (p *Pair) CheckGrants(now core.Time) error {
 	if w.checkAt = 0; p.in[Requests].awaited+p.in[Replies].awaited == 0 {
 		return nil
 	}
-	landings, reading := p.conn.Channel.Landings(), p.conn.Link.Port.Activity()%2 == 1
+	landings, reading := p.landings(), p.conn.Link.Port.Activity()%2 == 1
 	if landings == w.landings && !reading && !w.excused {
 		return fmt.Errorf("%w: no granted data for %v", core.ErrPeerTimeout, p.cfg.GrantTimeout)
 	}

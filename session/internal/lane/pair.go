@@ -13,6 +13,7 @@ import (
 	"github.com/goxio/goxio/internal/engine"
 	"github.com/goxio/goxio/internal/trace"
 	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/session/internal/stripe"
 )
 
 // The lanes.
@@ -54,6 +55,8 @@ type Session interface {
 	// Settled follows every change, from Pair.Closing on.
 	Settled()
 	Fail(cause error)
+	// Stripes returns nil unless the session stripes.
+	Stripes() *stripe.Set
 	// Locked runs f under the lock.
 	Locked(f func())
 }

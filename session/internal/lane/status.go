@@ -58,7 +58,7 @@ func (p *Pair) SenderWait(lane int) string {
 	switch {
 	case unsent && l.spent >= l.limit:
 		return waitCredit.Text
-	case unsent || l.due.Len() > 0:
+	case unsent || l.due.Len() > 0 || l.oldestIsPulled():
 		return "the link to take more"
 	case l.awaitsGrant():
 		return waitGrant.Text

@@ -29,6 +29,8 @@ type transfer struct {
 	sending bool // it is granted, or eager
 	eager   bool
 	placed  bool
+	spread  bool // it was left for the stripes
+	pulled  bool // the peer has asked for a piece
 	target  transport.Target
 
 	sent            int // of the message
@@ -43,6 +45,7 @@ type transfers struct {
 
 	mayBeEager      bool
 	credit, pending int64 // for eager data, and what of that is not yet acknowledged
+	spread          int64 // what was left for the stripes, and is not yet acknowledged
 	doubt, penalty  int   // prompt grants that are still needed, and that the next decline will cost
 }
 
@@ -62,14 +65,16 @@ func (t *transfers) warm() {
 
 func (t *transfers) shrink() { t.spare, t.credit = nil, min(t.credit, firstEagerCredit) }
 
-func (t *transfers) announce(e *entry) {
+func (t *transfers) announce(e *entry, spread bool) {
 	if last := len(t.spare) - 1; last >= 0 {
 		e.transfer, t.spare = t.spare[last], t.spare[:last]
 	} else {
 		e.transfer = new(transfer)
 	}
 	e.m.Flags |= wire.FlagAnnounced
-	if size := int64(e.m.Size); t.mayBeEager && t.pending+size <= t.credit {
+	if size := int64(e.m.Size); spread {
+		e.transfer.spread, t.spread = true, t.spread+size
+	} else if t.mayBeEager && t.pending+size <= t.credit {
 		e.m.Flags |= wire.FlagEager
 		e.transfer.sending, e.transfer.eager, t.pending = true, true, t.pending+size
 		t.due.Push(e.m.Seq)
@@ -94,6 +99,8 @@ func (t *transfers) endTransfer(e *entry) {
 func (t *transfers) stop(e *entry) {
 	if e.transfer.eager {
 		t.pending -= int64(e.m.Size)
+	} else if e.transfer.spread {
+		t.spread -= int64(e.m.Size)
 	}
 	*e.transfer = transfer{}
 }
@@ -111,8 +118,8 @@ func (t *transfers) declined(e *entry) {
 		t.penalty = min(2*t.penalty+1, maxDoubt)
 		t.credit, t.doubt = 0, t.penalty
 	}
+	e.m.Exposed = e.transfer.pulled // an ask on a stripe can pass the decline
 	t.stop(e)
-	e.m.Exposed = false
 }
 
 // offer decides how a large message travels: lent if it can be, and otherwise announced.
@@ -127,7 +134,7 @@ func (p *Pair) offer(b *core.Batch, l *sender, e *entry) {
 			return
 		}
 	}
-	l.announce(e)
+	l.announce(e, p.spreads(l, m.Size))
 }
 
 func (p *Pair) receiveGrant(f wire.Frame) error {

@@ -21,7 +21,7 @@ func (l *sender) awaitsGrant() bool {
 		return false
 	}
 	t := l.ring.At(l.ring.First()).transfer
-	return t != nil && !t.sending
+	return t != nil && !t.sending && !t.pulled
 }
 
 // Waits tells the engine what holds up each direction, beyond what that knows itself.

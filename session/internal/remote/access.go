@@ -9,6 +9,7 @@ import (
 	"github.com/goxio/goxio/internal/transport"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
+	"github.com/goxio/goxio/session/internal/stripe"
 )
 
 // maxPiece is the most that one store or one-sided access moves, so that a recall waits for little.
@@ -19,6 +20,7 @@ var errRevoked = fmt.Errorf("%w: it was revoked", core.ErrBadHandle)
 // An Accessor is the side of remote memory that reads and writes. It starts accesses in
 // order, each only once all of its transfers have passed their checks.
 type Accessor struct {
+	memory    *Memory
 	line      *line
 	accesses  ring.Ring[*access] // from the oldest that is not done
 	next      uint64             // the first that is not wholly issued
@@ -27,6 +29,8 @@ type Accessor struct {
 	inFlight  int    // questions, and one-sided pieces
 	era       uint64 // counts connections, for completions that outlive theirs
 	pieces    []transport.Piece
+	ofSpreads int // accesses that are pieces of another
+	advancing bool
 }
 
 type access struct {
@@ -38,7 +42,10 @@ type access struct {
 	lookedUp, checked, issued int // transfers
 	offset                    int // in the next one to issue
 	inFlight                  int
-	started                   bool
+	started, oneSided         bool
+
+	spread *spread       // nil unless its pieces are accesses of their own
+	piece  *stripe.Piece // nil unless it is one of those
 }
 
 // A leg is one transfer of an access.
@@ -91,18 +98,29 @@ func (r *Accessor) endAccess(a *access, err error) {
 	if a.stop != nil {
 		a.stop()
 	}
-	r.line.session.Complete(a.done, err)
-	a.done, a.transfers = nil, nil
+	if a.spread != nil {
+		a.spread.Drop()
+	}
+	done := a.done
+	if a.done, a.transfers = nil, nil; a.piece != nil {
+		done(err)
+	} else {
+		r.line.session.Complete(done, err)
+	}
 }
 
 func (r *Accessor) failAccess(a *access, cause error) {
-	if a.done != nil {
+	switch {
+	case a.done == nil:
+	case a.piece != nil:
+		r.endAccess(a, cause)
+	default:
 		r.endAccess(a, core.Failure(a.started, r.line.session.Explain(cause)))
 	}
 }
 
 // Accesses returns how many have yet to end, with those behind them that have.
-func (r *Accessor) Accesses() int { return r.accesses.Len() }
+func (r *Accessor) Accesses() int { return r.accesses.Len() - r.ofSpreads }
 
 // FailAll fails every access. None has begun, since there is no connection.
 func (r *Accessor) FailAll(cause error) {
@@ -114,9 +132,13 @@ func (r *Accessor) FailAll(cause error) {
 
 // Advance issues what there is room for.
 func (r *Accessor) Advance() {
+	if r.advancing { // a piece was added from within, and the loop will come to it
+		return
+	}
+	r.advancing = true
 	for ; r.next <= r.accesses.Last(); r.next++ {
 		a := *r.accesses.At(r.next)
-		if a.done != nil && r.line.conn != nil && r.resolve(a) {
+		if a.done != nil && r.line.conn != nil && r.resolve(a) && !r.memory.spread(a) {
 			r.issue(a)
 		}
 		if a.done != nil && (r.line.conn == nil || a.issued < len(a.transfers)) {
@@ -127,8 +149,11 @@ func (r *Accessor) Advance() {
 		}
 	}
 	for r.accesses.First() < r.next && (*r.accesses.At(r.accesses.First())).done == nil {
-		r.accesses.Pop()
+		if r.accesses.Pop().piece != nil {
+			r.ofSpreads--
+		}
 	}
+	r.advancing = false
 }
 
 // resolve reports whether every transfer has a key that allows it.
@@ -150,7 +175,10 @@ func (r *Accessor) resolve(a *access) bool {
 			return false
 		}
 		if err := t.check(a.write); err != nil {
-			r.failAccess(a, fmt.Errorf("transfer %d: %w", a.checked, err))
+			if a.piece == nil {
+				err = fmt.Errorf("transfer %d: %w", a.checked, err)
+			}
+			r.failAccess(a, err)
 			return false
 		}
 	}
@@ -204,7 +232,7 @@ func (r *Accessor) issue(a *access) {
 		case direct:
 			target := transport.Target{Addr: t.key.target.Addr + offset, Key: t.key.target.Key}
 			r.pieces = append(r.pieces, transport.Piece{Bytes: piece.Bytes, Buffer: piece.Buffer, Placed: true, Target: target})
-			oneSided = append(oneSided, t.key)
+			oneSided, a.oneSided = append(oneSided, t.key), true
 			r.inFlight++
 		case a.write:
 			r.ask(question{answer: wire.VerbStored, key: t.key, access: a}, remoteFrame{words: [4]uint64{offset}, data: piece})
@@ -330,7 +358,7 @@ func (r *Accessor) interrupt(cause error) {
 	r.inFlight = 0
 	r.era++
 	for seq := r.accesses.First(); seq <= r.accesses.Last(); seq++ {
-		if a := *r.accesses.At(seq); a.started {
+		if a := *r.accesses.At(seq); a.started || a.piece != nil {
 			r.failAccess(a, cause)
 		} else {
 			a.lookedUp, a.checked, a.issued = 0, 0, 0

@@ -55,11 +55,19 @@ func (x *Exposer) Revoke(id uint64) []core.Share {
 	}
 	delete(x.exposed, id)
 	e.withdraw()
+	if x.recall(id); x.line.branches != nil {
+		for _, b := range x.line.branches.all {
+			b.recall(id)
+		}
+	}
+	return e.shares
+}
+
+func (x *Exposer) recall(id uint64) {
 	if sh := x.shares[id]; sh != nil {
 		sh.recalled = true
 		x.line.post(remoteFrame{verb: wire.VerbRecall, id: id})
 	}
-	return e.shares
 }
 
 func (x *Exposer) postAnswer(f remoteFrame) error {

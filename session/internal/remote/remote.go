@@ -37,18 +37,19 @@ type Memory struct {
 
 // A line is the connection in use, with the frames that wait for it.
 type line struct {
-	host    core.Host
-	session Session
-	conn    *core.Outlet
-	outbox  ring.Ring[remoteFrame]
-	answers int // in outbox
+	host     core.Host
+	session  Session
+	conn     *core.Outlet
+	outbox   ring.Ring[remoteFrame]
+	answers  int       // in outbox
+	branches *branches // nil unless the session stripes
 }
 
 // New returns remote memory that is bound to no connection.
 func New(host core.Host, session Session) *Memory {
 	m := &Memory{line: line{host: host, session: session}}
 	m.Exposer = Exposer{line: &m.line, exposed: map[uint64]*exposure{}, shares: map[uint64]*share{}}
-	m.Accessor = Accessor{line: &m.line, keys: map[uint64]*key{}, next: 1}
+	m.Accessor = Accessor{memory: m, line: &m.line, keys: map[uint64]*key{}, next: 1}
 	return m
 }
 
@@ -176,7 +177,7 @@ func (m *Memory) Unbind(cause error) {
 	}
 	m.abandonShares()
 	m.interrupt(cause)
-	l.conn = nil
+	l.conn, l.branches = nil, nil
 	m.Advance()
 }
 

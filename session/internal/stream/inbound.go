@@ -12,6 +12,7 @@ type inbound struct {
 	queue                  queue
 	taken, received, limit uint64
 	window                 uint64
+	promised               uint64 // the end of the last parcel
 	signal                 chan struct{}
 
 	ended     bool

@@ -41,7 +41,7 @@ func (e entry) release() {
 func (t *Set) Output(b *core.Batch) (more bool) {
 	j := &t.journal
 	for first := true; j.written < j.Last() || t.ready.Len() > 0 && j.Len() < maxJournal; first = false {
-		if more = !first && b.Full(); more {
+		if more = !first && b.Full(); more || t.parcels != nil && t.parcels.full() {
 			break
 		}
 		if j.written == j.Last() {
@@ -91,12 +91,16 @@ func (t *Set) takeTurn(s *Stream) {
 
 func (t *Set) write(b *core.Batch, e *entry) {
 	r := wire.Record{Step: e.step, ID: e.stream.id, Value: e.value, Bytes: e.data.Bytes}
-	switch c := t.conn; {
-	case e.step == wire.StepOpen:
+	switch e.step {
+	case wire.StepOpen:
 		r.Bytes = e.stream.header
-	case e.step == wire.StepClose:
+	case wire.StepClose:
 		r.Bytes = []byte(e.stream.reason)
-	case len(r.Bytes) > wire.MaxStreamInline:
+	}
+	if t.parcels != nil {
+		t.parcels.wrap(&r, t.journal.written, t.held)
+	}
+	if c := t.conn; len(r.Bytes) > wire.MaxStreamInline {
 		chunk := wire.Chunk{Seq: r.ID, Offset: r.Value, Size: uint64(len(r.Bytes))}
 		if c.Link.Checksums {
 			chunk.After = wire.Checksum(0, r.Bytes)
@@ -123,6 +127,9 @@ func (t *Set) acknowledge(through uint64) {
 			e.stream.wakeWriter()
 		}
 	}
+	if t.parcels != nil && t.parcels.acknowledge(through) {
+		t.cfg.Session.Wake(false)
+	}
 }
 
 // Position says how many records have arrived.
@@ -145,6 +152,7 @@ func (t *Set) Bind(conn *core.Outlet, position uint64) {
 // Unbind forgets the chunk that was arriving.
 func (t *Set) Unbind() {
 	t.dropLanding()
+	t.dropParcels()
 	t.conn, t.arrived.reminding = nil, false
 }
 

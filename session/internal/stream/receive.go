@@ -47,6 +47,9 @@ func (t *Set) Receive(f wire.Frame, turn *core.Turn) error {
 	if t.trace("stream record received", &r); r.Step == wire.StepAck {
 		return nil
 	}
+	if t.parcels != nil && (r.Step == wire.StepParcel || t.holding()) {
+		return t.holdBack(r, landed)
+	}
 	if err := t.apply(&r, landed, turn); err != nil {
 		return err
 	}
@@ -116,7 +119,8 @@ func (t *Set) planAck(r *wire.Record) {
 	a.count++
 	a.bytes += uint64(len(r.Bytes))
 	switch {
-	case r.Step == wire.StepWant || a.count-a.told >= ackRecords || a.bytes >= ackBytes:
+	case r.Step == wire.StepWant || a.count-a.told >= ackRecords || a.bytes >= ackBytes,
+		t.parcels != nil && len(r.Bytes) > wire.MaxStreamInline: // the peer stripes by what is unacknowledged
 		a.ackDue = true
 		t.cfg.Session.Wake(false)
 	case !a.reminding:
@@ -138,15 +142,17 @@ func (t *Set) Remind() {
 // session has left may go on filling it.
 func (t *Set) Landing(f wire.Frame) (mempool.Segment, error) {
 	chunk := f.Chunk()
-	s, err := t.find(chunk.Seq)
-	if err != nil {
-		return mempool.Segment{}, err
-	}
 	if chunk.Size <= wire.MaxStreamInline || chunk.Size > wire.MaxStreamChunk {
 		return mempool.Segment{}, wire.Violation("a stream's chunk of %d bytes", chunk.Size)
 	}
-	if err := s.checkData(chunk.Offset, chunk.Size); err != nil {
-		return mempool.Segment{}, err
+	if !t.holding() { // or else it is checked when its turn comes
+		s, err := t.find(chunk.Seq)
+		if err == nil {
+			err = s.checkData(chunk.Offset, chunk.Size)
+		}
+		if err != nil {
+			return mempool.Segment{}, err
+		}
 	}
 	t.dropLanding()
 	t.landing = newPiece(int(chunk.Size))
@@ -160,7 +166,7 @@ func (t *Set) dropLanding() {
 	}
 }
 
-var stepNames = [...]string{"unknown", "ack", "open", "data", "end", "credit", "want", "close"}
+var stepNames = [...]string{"unknown", "ack", "open", "data", "end", "credit", "want", "close", "parcel"}
 
 func (t *Set) trace(what string, r *wire.Record) {
 	if log := t.conn.Log; log.On() {

@@ -67,6 +67,7 @@ type Set struct {
 	journal journal
 	arrived arrivals
 	landing mempool.Segment // of the chunk that is arriving
+	parcels *parcels        // nil unless the session stripes
 }
 
 // A side is the streams that one end opens. The dialler's have odd ids.

@@ -77,7 +77,7 @@ type Peer struct {
 // LinkSetup returns a setup that a Rig agrees to.
 func LinkSetup() wire.LinkSetup {
 	return wire.LinkSetup{
-		Oldest: wire.OldestVersion, Newest: wire.Version, Supported: wire.FeatureChecksums | wire.FeatureSessions | wire.FeatureStreams,
+		Oldest: wire.OldestVersion, Newest: wire.Version, Supported: wire.FeatureChecksums | wire.FeatureSessions | wire.FeatureStreams | wire.FeatureStripes,
 		Incarnation: 2, Link: 3, MaxBody: wire.MaxBody, TimeoutMS: 8000,
 	}
 }
