@@ -62,6 +62,8 @@ type Config struct {
 	NoUpgrade bool
 	// OwnLinks keeps this messenger's sessions off links that others use, as heartbeats want.
 	OwnLinks bool
+	// Stripe and NoStripe are those of xio.DialConfig, for the sessions that this messenger dials.
+	Stripe, NoStripe bool
 }
 
 // A Dispatcher is a messenger's callbacks. Any of them may be nil. None may call
@@ -103,6 +105,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, fmt.Errorf("messenger: Config.ClusterNetwork is for OSDs, and this is %v", c.Name)
 	case min(c.Ceph.Handshake, c.Ceph.Silence, c.Ceph.Resume) < 0:
 		return c, errors.New("messenger: the timeouts in Config.Ceph cannot be negative")
+	case c.Stripe && c.NoStripe:
+		return c, errors.New("messenger: Config has both Stripe and NoStripe")
 	}
 	c.Advertise = slices.Clone(c.Advertise)
 	c.Features = cmp.Or(c.Features, entity.FeaturesCeph)

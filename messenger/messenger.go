@@ -77,7 +77,7 @@ func New(cfg Config) (*Messenger, error) {
 	m.release = sync.OnceValue(m.closeWires)
 	m.wires = map[entity.Kind]wire.Wire{
 		entity.KindXio: xiowire.New(host{m}, xiowire.Config{
-			Endpoint: endpoint, Log: log, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks,
+			Endpoint: endpoint, Log: log, NoUpgrade: cfg.NoUpgrade, OwnLinks: cfg.OwnLinks, Stripe: cfg.Stripe, NoStripe: cfg.NoStripe,
 			Authenticate: m.authenticator, Verify: m.verifyClaim,
 		}),
 		entity.KindV2: ceph,

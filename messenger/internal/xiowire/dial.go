@@ -64,7 +64,7 @@ func (s *session) dial() {
 	h.targetType, h.targetAddrs = s.peer.Name.Type, s.peer.Addrs
 	cfg := xio.DialConfig{
 		Handler: cand.handler(), Data: h.encode(), Authenticate: w.authenticator(s.peer.Name.Type),
-		Lossy: s.lossy, NoUpgrade: w.cfg.NoUpgrade, OwnLink: w.cfg.OwnLinks,
+		Lossy: s.lossy, NoUpgrade: w.cfg.NoUpgrade, OwnLink: w.cfg.OwnLinks, Stripe: w.cfg.Stripe, NoStripe: w.cfg.NoStripe,
 	}
 	s.dialling = cand
 	if s.lossy {

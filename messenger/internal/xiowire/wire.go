@@ -32,7 +32,7 @@ type Config struct {
 	// Verify, unless nil, checks what a peer that dialled us claims against its Identity.
 	Verify func(wire.Peer) error
 
-	NoUpgrade, OwnLinks bool
+	NoUpgrade, OwnLinks, Stripe, NoStripe bool
 }
 
 // A Wire implements wire.Wire.
