@@ -164,6 +164,7 @@ func TestOneServerTakesEveryPlan(t *testing.T) {
 		{tcp, "shm"},
 		{tcp + " --no-upgrade --poll 0 --no-crc", "tcp"},
 		{tcp + " --no-upgrade --api messenger", "tcp"},
+		{tcp + " " + tcp + " --no-upgrade --api messenger --stripe", "tcp"},
 		{shm + " --api messenger --style blocking", "shm"},
 		{v2, "v2"},
 		{"shm://" + filepath.Join(t.TempDir(), "absent") + " " + tcp + " --no-upgrade", "tcp"},

@@ -18,7 +18,7 @@ const (
 )
 
 type runCommand struct {
-	Targets []string `arg:"" name:"target" help:"A URI, or tcp, tls, shm, rdma, v2 or v1 for an own server process. Further URIs are failover paths."`
+	Targets []string `arg:"" name:"target" help:"A URI, or tcp, tls, shm, rdma, v2 or v1 for an own server process. Further URIs are failover paths, or stripes."`
 
 	API         *string  `enum:"xio,messenger" placeholder:"xio|messenger" help:"The layer (xio; messenger for v2 and v1)."`
 	Op          string   `enum:"call,send,read,write,stream" default:"call" placeholder:"call|send|read|write|stream" help:"The operation (${default})."`
@@ -39,6 +39,8 @@ type runCommand struct {
 	Poll      *time.Duration `placeholder:"DURATION" help:"The spin limit on both ends, 0 for none (the library's default)."`
 	NoCRC     bool           `name:"no-crc" help:"Skip checksums."`
 	NoUpgrade bool           `help:"Use only the dialled addresses."`
+	Stripe    bool           `xor:"stripe" help:"Spread large data over all paths of one transport. A URI that is given twice gets two connections."`
+	NoStripe  bool           `xor:"stripe" help:"Use one RDMA adapter at a time."`
 	ZeroCopy  bool           `help:"Send buffers taken from the session, unchanged."`
 	Verify    bool           `help:"Check every payload byte and sequence number, on both ends."`
 
@@ -132,7 +134,7 @@ func (c *runCommand) Run(ctx context.Context, con console) error {
 	if err := errors.Join(err, spanErr); err != nil {
 		return usageError{err}
 	}
-	e := experiment{route: route{uris: c.Targets, noUpgrade: c.NoUpgrade}, points: points, span: length, repeat: c.Repeat.int(), credentials: c.credentials, diagnostics: c.diagnostics}
+	e := experiment{route: route{uris: c.Targets, noUpgrade: c.NoUpgrade, stripe: c.Stripe, noStripe: c.NoStripe}, points: points, span: length, repeat: c.Repeat.int(), credentials: c.credentials, diagnostics: c.diagnostics}
 	out := &printer{format: c.format, out: con.out, several: len(points) > 1}
 	err = c.profiled(func() error { return e.run(ctx, con, out.add) })
 	return errors.Join(err, out.finish())
@@ -236,7 +238,7 @@ func requestMode(ctx context.Context, env environment, r route, m mode) (wait st
 	defer endpoint.Close()
 
 	// The server's API is that of its last client. A messenger rejects a plain session.
-	r.noUpgrade = true
+	r.noUpgrade, r.stripe, r.noStripe = true, false, true
 	var ch channel
 	ceph := slices.ContainsFunc(r.uris, isCeph)
 	if !ceph {

@@ -52,6 +52,8 @@ type channel interface {
 type route struct {
 	uris      []string
 	noUpgrade bool
+	stripe    bool
+	noStripe  bool
 	log       *zap.Logger // for the messenger, which does not take its endpoint's
 	responder *responder  // answers the server, in a bidirectional run
 }

@@ -50,6 +50,8 @@ func dialMessenger(ctx context.Context, endpoint *xio.Endpoint, r route) (channe
 		AllowUnauthenticated: true,
 		SendQueue:            sendQueue,
 		NoUpgrade:            r.noUpgrade,
+		Stripe:               r.stripe,
+		NoStripe:             r.noStripe,
 		OwnLinks:             true,
 	})
 	if err != nil {

@@ -23,6 +23,8 @@ func dialXio(ctx context.Context, endpoint *xio.Endpoint, r route) (channel, err
 		Handler:   handler,
 		Data:      []byte(greeting),
 		NoUpgrade: r.noUpgrade,
+		Stripe:    r.stripe,
+		NoStripe:  r.noStripe,
 		OwnLink:   true,
 	}, r.uris...)
 	if err != nil {

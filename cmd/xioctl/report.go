@@ -150,6 +150,7 @@ func (r *report) sessions(e *inspect.Endpoint) {
 	states := newTable("SESSION", "STATE", "FOR", "PEER", "LINK", "OUT", "IN", "CALLS", "HANDLERS", "RECONNECTS", "WAITING FOR")
 	queues := newTable("SESSION", "LANE", "NEXT", "ACKED", "RECEIVED", "SEND", "REPLAY", "RECEIVE", "CREDIT", "WINDOW", "UNRELEASED", "THROTTLE")
 	paths := newTable("SESSION", "PATH", "USE", "WHY")
+	stripes := newTable("SESSION", "STRIPE", "STATE", "SHARE", "OUT", "IN", "LOSSES", "LAST ERROR")
 	faults := newTable("SESSION", "FAULT", "ERROR")
 	sessions := newList(r, first(e.Sessions, func(s *inspect.Session) bool { return s.WaitingFor != "" && s.ID != "" }))
 	for _, s := range sessions.shown {
@@ -168,13 +169,27 @@ func (r *report) sessions(e *inspect.Endpoint) {
 			why := strings.TrimPrefix(p.Failures.Last, p.URI+": ")
 			paths.add(id, p.URI, either(p.InUse, "in use", either(why == "", "spare", "not usable")), either(p.InUse, s.PathReason, why))
 		}
+		addStripes(stripes, id, s.Stripes)
 		addFaults(faults, id, s.FirstError, s.LastError)
 	}
 	states.write(r.w)
 	sessions.finish()
 	queues.write(r.w)
 	paths.write(r.w)
+	stripes.write(r.w)
 	faults.write(r.w)
+}
+
+func addStripes(t *table, id string, stripes []inspect.Stripe) {
+	var total uint64
+	for _, s := range stripes {
+		total += s.BytesOut + s.BytesIn
+	}
+	for i, s := range stripes {
+		share := fmt.Sprintf("%.0f%%", 100*float64(s.BytesOut+s.BytesIn)/float64(max(total, 1)))
+		t.add(id, s.Remote, either(i == 0, "in use", either(s.Up, "up", "down")), share,
+			inspect.Size(int64(s.BytesOut)), inspect.Size(int64(s.BytesIn)), s.Losses.Count, s.Losses.Last)
+	}
 }
 
 func addFaults(t *table, id, first, last string) {

@@ -43,6 +43,19 @@ func send(t *testing.T, s *xio.Session, count, size int) {
 	}
 }
 
+func TestStatusShowsEachStripesShare(t *testing.T) {
+	t.Parallel()
+	server, client := newNode(t, xio.Config{}), newNode(t, xio.Config{})
+	uri := server.serve(echo, loopback)
+	s := must(client.DialWith(t.Context(), xio.DialConfig{Stripe: true}, uri, uri))
+	for s.Snapshot().Stripes[1].BytesOut == 0 {
+		must(s.Call(t.Context(), payload(1<<20))).Release()
+	}
+	for _, socket := range []string{client.socket, server.socket} {
+		awaitStatus(t, socket, `STRIPE +STATE +SHARE`, `tcp://\S+ +in use +\d+% `, `tcp://\S+ +up +\d+% +\S+ +\S+ +0`)
+	}
+}
+
 func TestStatusNamesAFullThrottle(t *testing.T) {
 	t.Parallel()
 	server, throttled := newNode(t, xio.Config{}), hoard

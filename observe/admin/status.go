@@ -104,6 +104,12 @@ func sessionStatus(s *session.Snapshot) inspect.Session {
 			URI: p.URI, InUse: p.InUse, Portal: p.Portal, Failures: inspect.Failures{Count: p.Failures, Last: text(p.Err)},
 		})
 	}
+	for _, st := range s.Stripes {
+		status.Stripes = append(status.Stripes, inspect.Stripe{
+			Local: st.Local, Remote: st.Remote, Up: st.Up, BytesOut: st.BytesOut, BytesIn: st.BytesIn,
+			Losses: inspect.Failures{Count: st.Losses, Last: text(st.Err)},
+		})
+	}
 	return status
 }
 

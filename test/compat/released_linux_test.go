@@ -46,9 +46,13 @@ func TestTheReleasedBuildIsStillSpokenTo(t *testing.T) {
 			scheme, _, _ := strings.Cut(listen, ":")
 			t.Run(filepath.Base(ends[0])+" server on "+scheme, func(t *testing.T) {
 				uri := startServer(t, ends[0], append([]string{listen}, credentials...))
+				flags := credentials
+				if ends[0] == old && scheme == "tcp" { // which has no stripes, and must be offered none
+					flags = append([]string{uri, "--stripe"}, flags...)
+				}
 				for _, api := range []string{"xio", "messenger"} {
 					if scheme != "v2" || api == "messenger" {
-						runWithCuts(t, ends[1], append([]string{uri, "--api", api}, credentials...))
+						runWithCuts(t, ends[1], slices.Concat([]string{uri}, flags, []string{"--api", api}))
 					}
 				}
 			})
@@ -99,7 +103,7 @@ func runWithCuts(t *testing.T, program string, args []string) {
 		client.Stdout, client.Stderr = &stdout, &stderr
 		must(t, client.Start())
 		if err := cutUntilExit(t, client, duration/3); err != nil {
-			t.Fatalf("%v: %v\n%s%s", args[:3], err, &stdout, &stderr)
+			t.Fatalf("%v: %v\n%s%s", args, err, &stdout, &stderr)
 		}
 		var result struct {
 			Runs []struct{ Ops, Errors, Lost, Duplicated, Corrupt, Reconnects int }
@@ -108,7 +112,7 @@ func runWithCuts(t *testing.T, program string, args []string) {
 		resumed := 0
 		for _, run := range result.Runs {
 			if run.Errors+run.Lost+run.Duplicated+run.Corrupt != 0 {
-				t.Fatalf("%v: %+v", args[:3], run)
+				t.Fatalf("%v: %+v", args, run)
 			}
 			if run.Ops > 0 && run.Reconnects > 0 {
 				resumed++
@@ -118,7 +122,7 @@ func runWithCuts(t *testing.T, program string, args []string) {
 			return
 		}
 		if duration > 10*time.Second {
-			t.Fatalf("%v: no calls across a resume: %+v", args[:3], result)
+			t.Fatalf("%v: no calls across a resume: %+v", args, result)
 		}
 	}
 }
