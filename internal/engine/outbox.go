@@ -297,6 +297,9 @@ func (o *Outbox) Forget(m *Outgoing) {
 	o.Acknowledge(m)
 }
 
+// Calling reports whether the carrier has a call that awaits its reply.
+func (o *Outbox) Calling() bool { return o.calls.carried > 0 }
+
 // NeedsAck reports whether only an acknowledgement can make room now, for requests or for replies.
 func (o *Outbox) NeedsAck(replies bool) bool {
 	if replies {

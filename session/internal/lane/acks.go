@@ -36,6 +36,7 @@ type acks struct {
 	probed      uint64 // the peer waits for handled to reach this
 	probeSent   uint64
 
+	rides      bool // an ack goes with the next write, for which it does not ask
 	controlDue bool
 	cancels    []cancellation
 	settles    uint32 // counts the calls of Settle
@@ -81,7 +82,14 @@ func (p *Pair) planAck(direct bool) {
 		}
 		credit, arrived := l.limit()-l.toldLimit, l.complete()-l.toldComplete
 		news = news || credit > 0 || arrived > 0
-		urgent = urgent || arrived >= ackEvery || credit > l.window/4
+		if arrived < ackEvery && credit <= l.window/4 {
+			continue
+		}
+		if lane == Replies && p.attached && !p.x.Out.Calling() { // no reply can come before the next request
+			a.rides, a.controlDue = true, true
+		} else {
+			urgent = true
+		}
 	}
 	switch {
 	case a.want == ackNow:
@@ -137,6 +145,7 @@ func (p *Pair) slotReused(in *engine.Incoming) {
 
 func (p *Pair) writeAck(b *core.Batch) {
 	a, in := &p.acks, &p.in
+	a.rides = false
 	in[Requests].toldComplete, in[Replies].toldComplete = in[Requests].complete(), in[Replies].complete()
 	if a.toldHandled, a.want = p.Handled(), ackNever; a.toldHandled >= a.probed {
 		a.probed = 0

@@ -48,7 +48,7 @@ func (p *Pair) sendControl(direct bool) {
 
 func (p *Pair) writeControl(b *core.Batch) {
 	c := p.conn
-	if p.acks.controlDue = false; p.acks.want == ackNow {
+	if p.acks.controlDue = false; p.acks.want == ackNow || p.acks.rides {
 		p.writeAck(b)
 	}
 	for lane := range p.in {
