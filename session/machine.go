@@ -149,8 +149,8 @@ func (s *machine) terms() engine.Terms {
 func (s *machine) shareLink() {
 	if out, x := s.outbox(), s.exchange.Load(); out != nil {
 		out.SetFault(s.outage.Fault)
-		if x.SetLender(nil); s.conns.inUse != nil {
-			x.SetLender(s.conns.inUse.outlet.Link.Lender)
+		if x.SetLink(nil); s.conns.inUse != nil {
+			x.SetLink(s.conns.inUse.outlet.Link)
 		}
 		out.FailFast(s.clock.failingFast)
 	}

@@ -29,6 +29,9 @@ type Batch struct {
 	payload int
 	pieces  []transport.Piece
 	written int // pieces[:written] are done with
+
+	borrowed []borrowing
+	kept     []byte
 }
 
 // NewBatch returns a batch whose Frames need not grow.
@@ -74,7 +77,10 @@ func (b *Batch) Advance(n int) (empty bool) {
 			*p = transport.Piece{}
 		}
 	}
-	b.Frames, b.pieces = b.Frames[:0], b.pieces[:0]
+	if len(b.borrowed) > 0 {
+		b.Keep()
+	}
+	b.Frames, b.pieces, b.kept = b.Frames[:0], b.pieces[:0], b.kept[:0]
 	b.cut, b.payload, b.written = 0, 0, 0
 	if written := b.Written; written != nil {
 		b.Written = nil

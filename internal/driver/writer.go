@@ -140,7 +140,11 @@ func (p *port) writeBatch() (more bool) {
 			p.breakDown(err)
 			return false
 		}
-		if p.stalled = n == 0; p.stalled || p.batch.Advance(n) {
+		if p.stalled = n == 0; p.stalled {
+			p.batch.Keep()
+			break
+		}
+		if p.batch.Advance(n) {
 			break
 		}
 	}

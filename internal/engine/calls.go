@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"math/bits"
+	"sync"
 
 	"github.com/goxio/goxio/internal/chain"
 	"github.com/goxio/goxio/internal/core"
@@ -40,6 +41,10 @@ type Waiter struct {
 	Port core.Port
 
 	call *call
+
+	lent     bool      // its call borrowed slices
+	borrower *Outgoing // still refers to them
+	readers  sync.WaitGroup
 }
 
 // NewWaiter returns a waiter that waits for nothing.

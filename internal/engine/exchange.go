@@ -113,13 +113,14 @@ type Exchange struct {
 	owner  Owner
 	opts   Options
 
-	carrier Carrier
-	terms   Terms
-	lender  transport.Lender
-	records records
-	replies replyLedger
-	waits   waitLog
-	changed chan struct{} // nil unless somebody waits
+	carrier    Carrier
+	terms      Terms
+	lender     transport.Lender
+	byteStream bool // the link neither lends nor places
+	records    records
+	replies    replyLedger
+	waits      waitLog
+	changed    chan struct{} // nil unless somebody waits
 }
 
 // New returns an exchange without a carrier.
@@ -195,8 +196,12 @@ func (x *Exchange) SetTerms(terms Terms) {
 	x.terms.MaxMessage = min(terms.MaxMessage, x.shared.MaxMessage)
 }
 
-// SetLender names the shared memory of the link in use, if it has any. The caller holds the lock.
-func (x *Exchange) SetLender(lender transport.Lender) { x.lender = lender }
+// SetLink describes the link in use, which may be nil. The caller holds the lock.
+func (x *Exchange) SetLink(link *core.LinkInfo) {
+	if x.lender, x.byteStream = nil, false; link != nil {
+		x.lender, x.byteStream = link.Lender, link.Lender == nil && link.Placer == nil
+	}
+}
 
 // Carries reports whether c is the carrier. The caller holds the lock.
 func (x *Exchange) Carries(c Carrier) bool { return x.carrier == c }
@@ -209,7 +214,8 @@ func (x *Exchange) Detach(c Carrier, cause error, report func(loss error)) {
 		report(nil)
 	} else {
 		x.Out.detach(cause, report)
-		x.carrier, x.lender = nil, nil
+		x.carrier = nil
+		x.SetLink(nil)
 		x.terms = Terms{MaxMessage: x.shared.MaxMessage, Traffic: new(core.Traffic)}
 	}
 	x.Progress()

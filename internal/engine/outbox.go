@@ -107,6 +107,9 @@ func (o *Outbox) enqueue(ctx context.Context, b *body, op *Op) *Outgoing {
 	direct := !o.crowd && (o.heard || o.retained+o.queue.length+o.calls.open == 0)
 	o.heard = false
 	m := x.newOutgoing(op.Type, op.Class, b)
+	if b.borrows {
+		op.Waiter.lend(m)
+	}
 	if m.Flags = op.Flags; op.Draft != nil {
 		op.Draft.Retain()
 		m.draft, m.features, m.charge = op.Draft, op.Features, m.charge+op.Draft.Size()

@@ -34,7 +34,7 @@ const (
 )
 
 // An Outgoing is a message from when it is submitted until the peer has it. All its bytes are
-// its own copies, or lie in buffers that it holds a reference to.
+// its own copies, lie in buffers that it holds a reference to, or are borrowed.
 type Outgoing struct {
 	wire.Message
 	Size     int
@@ -45,9 +45,10 @@ type Outgoing struct {
 
 	counted bool // Data holds references
 	class   Class
-	charge  int64 // to its class
-	copied  int64 // into a buffer, by the outbox
-	call    *call // unless the carrier's reply will name it
+	charge  int64   // to its class
+	copied  int64   // into a buffer, by the outbox
+	owner   *Waiter // of the plain segments, if they are borrowed
+	call    *call   // unless the carrier's reply will name it
 	queued
 	segments [3]mempool.Segment
 	storage
@@ -55,10 +56,11 @@ type Outgoing struct {
 
 // A body is a message as its sender has it.
 type body struct {
-	header []byte
-	data   []mempool.Segment
-	size   int // of data
-	plain  int // of that, what lies in no buffer
+	header  []byte
+	data    []mempool.Segment
+	size    int  // of data
+	plain   int  // of that, what lies in no buffer
+	borrows bool // that is not to be copied
 }
 
 func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
@@ -69,8 +71,12 @@ func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
 	m.Type, m.Flags, m.Slot, m.Detail = t, 0, 0, 0
 	m.Deadline, m.Since, m.Exposed, m.class = 0, x.shared.stamp(), false, class
 	split, end := len(b.header), len(b.header)+b.size
-	if m.Size, m.charge = b.size, int64(recordSize+end); len(b.data) != 1 || end > len(m.small) {
-		m.hold(b.header, b.data)
+	if m.Size, m.charge = b.size, int64(recordSize+end); len(b.data) != 1 || end > len(m.small) || b.borrows {
+		if b.borrows {
+			m.borrow(b.header, b.data)
+		} else {
+			m.hold(b.header, b.data)
+		}
 		return m
 	}
 	// It all fits into the record.
@@ -113,7 +119,9 @@ func (m *Outgoing) dropData() {
 				b.Release()
 			}
 		}
+		clear(m.Data)
 		m.counted, m.segments = false, [3]mempool.Segment{}
+		m.endLoan()
 	}
 	m.free()
 }

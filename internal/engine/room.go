@@ -18,15 +18,16 @@ type Ticket struct {
 }
 
 type claim struct {
-	node   chain.Node[Ticket]
-	stage  stage
-	order  uint64
-	class  Class
-	slot   int // 1 for a call or a receipt
-	charge int64
-	plain  int // bytes to copy
-	buffer *mempool.Buffer
-	err    error // from the pool
+	node    chain.Node[Ticket]
+	stage   stage
+	order   uint64
+	class   Class
+	slot    int // 1 for a call or a receipt
+	charge  int64
+	plain   int  // bytes to copy
+	borrows bool // in place of copying
+	buffer  *mempool.Buffer
+	err     error // from the pool
 }
 
 type stage uint8

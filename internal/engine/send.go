@@ -68,6 +68,12 @@ func (o *Outbox) Try(ctx context.Context, header []byte, data []mempool.Segment,
 	}
 	x, size, plain := o.x, b.size, b.plain
 	x.mu.Lock()
+	if t.stage == unused {
+		t.borrows = o.mayBorrow(op, plain)
+	}
+	if b.borrows = t.borrows; b.borrows {
+		plain = 0
+	}
 	if err = o.check(op, size); err == nil && !o.reserve(t, op, recordSize+len(header)+size, plain) {
 		x.mu.Unlock()
 		return false, nil
@@ -179,6 +185,7 @@ func (o *Outbox) Await(ctx context.Context, w *Waiter, sent error) (reply *Incom
 			w.Port.Await(ctx, w.Done)
 		}
 		err = o.wait(ctx, w)
+		o.Reclaim(w)
 	}
 	reply = w.Reply
 	o.x.shared.recycle(w)

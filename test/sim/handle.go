@@ -148,7 +148,7 @@ func (e *end) reply(m *message, in *engine.Incoming, reply content) {
 	e.w.lend(m.reply, func(header []byte, data []mempool.Segment) {
 		err := in.Ref().Reply(header, data, nil)
 		e.w.require(err == nil || e.ending != nil, "the reply to %v fails: %v", m, err)
-	})
+	})()
 }
 
 // answerByTid replies to a one-way message, or sends the answer to a call as a message of its own.

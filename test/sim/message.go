@@ -35,6 +35,9 @@ type content struct {
 
 // A message is the truth about one request.
 type message struct {
+	blocks bool   // its sender waits for the outcome, and keeps its slices until then
+	spoil  func() // what the sender does with them afterwards
+
 	from     *end
 	id       int // its place in from.sent
 	kind     wire.Type
@@ -96,8 +99,9 @@ func (w *world) newContent(limit int) (c content) {
 	return c
 }
 
-// lend passes a copy of c to use, and afterwards spoils all of it that use has not retained.
-func (w *world) lend(c *content, use func(header []byte, data []mempool.Segment)) {
+// lend passes a copy of c to use, and afterwards spoils the header and releases the buffers.
+// Its result spoils the plain slices.
+func (w *world) lend(c *content, use func(header []byte, data []mempool.Segment)) (spoil func()) {
 	header, data := bytes.Clone(c.header), make([]mempool.Segment, len(c.data))
 	for i, p := range c.data {
 		if data[i].Bytes = bytes.Clone(p); c.pooled>>i&1 == 1 {
@@ -109,8 +113,13 @@ func (w *world) lend(c *content, use func(header []byte, data []mempool.Segment)
 	for _, segment := range data {
 		if segment.Buffer != nil {
 			segment.Buffer.Release()
-		} else {
-			poison(segment.Bytes)
+		}
+	}
+	return func() {
+		for _, segment := range data {
+			if segment.Buffer == nil {
+				poison(segment.Bytes)
+			}
 		}
 	}
 }

@@ -130,6 +130,7 @@ func (p *port) write() {
 	for pieces := p.batch.Pending(); len(pieces) > 0; pieces = p.batch.Pending() {
 		n := p.peer.take(pieces[0])
 		if n == 0 {
+			p.batch.Keep()
 			return // the peer's next read notifies us
 		}
 		if p.batch.Advance(n) {

@@ -65,7 +65,7 @@ func (e *end) submit(m *message) {
 		op.Class = engine.Urgent
 	}
 	if m.kind == wire.TypeCall && w.OneIn(3) {
-		op.Waiter = engine.NewWaiter()
+		op.Waiter, m.blocks = engine.NewWaiter(), true
 	} else if m.kind != wire.TypeSend {
 		op.Callback = m
 	}
@@ -102,9 +102,12 @@ func (e *end) submit(m *message) {
 func (e *end) try(m *message, send func([]byte, []mempool.Segment) (bool, error)) (done bool, err error) {
 	m.label(len(e.sent))
 	e.sent = append(e.sent, m)
-	e.w.lend(&m.content, func(header []byte, data []mempool.Segment) { done, err = send(header, data) })
+	m.spoil = e.w.lend(&m.content, func(header []byte, data []mempool.Segment) { done, err = send(header, data) })
 	if !done || err != nil {
 		e.sent = e.sent[:m.id]
+	}
+	if !m.blocks || !done || err != nil {
+		m.spoil()
 	}
 	return done, err
 }
@@ -114,6 +117,8 @@ func (e *end) call(m *message, waiter *engine.Waiter) {
 		waiter.Port.Await(m.ctx, waiter.Done)
 	}
 	e.wait(m.ctx, waiter, func() {
+		e.x.Out.Reclaim(waiter)
+		m.spoil()
 		if e.conclude(m, waiter.Reply, waiter.Err); waiter.Reply != nil {
 			e.releaseLater(m, waiter.Reply)
 		}

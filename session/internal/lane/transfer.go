@@ -218,6 +218,8 @@ func (p *Pair) writeChunk(b *core.Batch, lane int, m *engine.Outgoing, t *transf
 	case placed:
 	case piece.Buffer != nil:
 		b.Refer(piece, false, transport.Target{})
+	case m.Readers() != nil && link.Placer == nil && len(piece.Bytes) >= engine.CopyBelow:
+		b.Borrow(piece.Bytes, m.Readers())
 	default:
 		b.Frames = append(b.Frames, piece.Bytes...)
 	}
