@@ -46,7 +46,7 @@ type transfers struct {
 	mayBeEager      bool
 	credit, pending int64 // for eager data, and what of that is not yet acknowledged
 	spread          int64 // what was left for the stripes, and is not yet acknowledged
-	doubt, penalty  int   // prompt grants that are still needed, and that the next decline will cost
+	doubt, penalty  int32 // prompt grants that are still needed, and that the next decline will cost
 }
 
 func (t *transfers) restart(mayBeEager, warm bool) {
