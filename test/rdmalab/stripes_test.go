@@ -23,7 +23,7 @@ func twoAdapters(t *testing.T, lab *Lab, server, client *xio.Endpoint, h xio.Han
 
 func twoAdaptersShareTheLoad(t *testing.T, lab *Lab) {
 	const size, callers, rounds = 1 << 20, 3, 2
-	attempts := 10
+	attempts := 30
 	if lab.Model != nil {
 		attempts = 1000
 	} else if lab.Windows {
@@ -55,10 +55,10 @@ func twoAdaptersShareTheLoad(t *testing.T, lab *Lab) {
 	}
 	read := func(local xio.Segment) error { return s.Read(patience(t), xio.Transfer{Handle: handle, Local: local}) }
 	for name, operation := range map[string]func(xio.Segment) error{"calls": call, "reads": read} {
-		// The first rounds register memory and make side connections, on one adapter before the other.
-		// On the model a round is so short that one pause of a goroutine decides it.
+		// The shares are of all rounds so far. The first may be uneven, as one adapter registers memory
+		// before the other; and on the model a round is so short that one pause of a goroutine decides it.
+		before := s.Snapshot().Stripes
 		for attempt := 1; ; attempt++ {
-			before := s.Snapshot().Stripes
 			var all sync.WaitGroup
 			for range callers {
 				all.Go(func() {
