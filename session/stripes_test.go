@@ -177,6 +177,33 @@ func TestWhatWaitsBehindAParcelIsBounded(t *testing.T) {
 	}
 }
 
+func TestAParcelOfAClosedStreamIsNotAskedFor(t *testing.T) {
+	r := newRig(t, false).toOnline()
+	stripe := r.join(r.goodJoin(1))
+	r.records(wire.Record{Step: wire.StepOpen, ID: 1})
+	r.streams[0].Close(nil)
+	r.peer.Write(parcel(1, 0, 20000))
+	if asks := len(asksOf(stripe)) + len(asksOf(r.peer)); asks > 0 || r.peer.Closed {
+		t.Errorf("%d asks; the link is closed: %v", asks, r.peer.Closed)
+	}
+}
+
+func TestPiecesOfACancelledMessageAreNotAwaitedForEver(t *testing.T) {
+	r := newRig(t, false).toOnline()
+	r.join(r.goodJoin(1))
+	r.announce(15000)
+	if len(asksOf(r.peer)) == 0 {
+		t.Fatal("nothing is asked for")
+	}
+	r.peer.Write(script.Words(wire.TypeCancel, 0, 1, 1))
+	for start := r.Now(); r.Now()-start < 3*r.cfg.GrantTimeout; r.Run(time.Second) {
+		r.peer.Write(script.Words(wire.TypeProbe, 0, 1, 0)) // the link stays alive
+	}
+	if held := r.Pool.Stats().Buffers; held > 0 {
+		t.Errorf("the peer still holds %d buffers, in state %v", held, r.state())
+	}
+}
+
 func TestAPeerWithoutTheFeatureGetsNoStripes(t *testing.T) {
 	r, addr := newRig(t, true), transport.Address{Scheme: transport.TCP, Host: "peer", Port: 1}
 	r.x = r.engine.New(r, r.opts)

@@ -289,7 +289,7 @@ func (p *Pair) watchGrants() {
 		return
 	}
 	if w := &p.grants; w.checkAt != 0 {
-		w.excused = true
+		w.excused = w.excused || !p.pulling()
 	} else {
 		*w = grantWatch{checkAt: p.cfg.Host.Now() + p.cfg.GrantTimeout, landings: p.landings()}
 		p.session.Schedule()
@@ -303,7 +303,7 @@ func (p *Pair) GrantDeadline() core.Time { return p.grants.checkAt }
 // sessions take turns, and so does our own reader being busy.
 func (p *Pair) CheckGrants(now core.Time) error {
 	w := &p.grants
-	if w.checkAt = 0; p.in[Requests].awaited+p.in[Replies].awaited == 0 {
+	if w.checkAt = 0; p.in[Requests].awaited+p.in[Replies].awaited == 0 && !p.pulling() {
 		return nil
 	}
 	landings, reading := p.landings(), p.conn.Link.Port.Activity()%2 == 1

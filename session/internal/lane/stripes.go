@@ -75,6 +75,13 @@ func (l *sender) oldestIsPulled() bool {
 	return t != nil && t.pulled
 }
 
+// pulling reports whether the connection in use owes pieces. They hold memory even after their
+// message is cancelled, and unlike a stripe's they have no watch of their own.
+func (p *Pair) pulling() bool {
+	set := p.session.Stripes()
+	return set != nil && set.PullsInUse()
+}
+
 // landings changes whenever granted data gets on, on any connection.
 func (p *Pair) landings() uint32 {
 	if set := p.session.Stripes(); set != nil {

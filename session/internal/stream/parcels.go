@@ -36,6 +36,10 @@ type heldRecord struct {
 	missing *Stream // nil unless it is a parcel that is not whole
 }
 
+// unwanted stands for a parcel of a stream that this end has left. Such a stream is charged
+// for no memory, so it must take none.
+var unwanted [wire.MaxStreamChunk]byte
+
 // Stripe lets records go as parcels until Unbind.
 func (t *Set) Stripe(stripes *stripe.Set) { t.parcels = &parcels{stripes: stripes} }
 
@@ -114,14 +118,18 @@ func (t *Set) askFor(h *heldRecord) error {
 	if size <= wire.MaxStreamInline || size > wire.MaxStreamChunk || h.Value < max(in.received, in.promised) || h.Value > in.limit || size > in.limit-h.Value {
 		return wire.Violation("a parcel of %d bytes at offset %d of stream %d, which is at %d of %d", size, h.Value, s.id, in.received, in.limit)
 	}
-	in.promised, h.missing, h.data = h.Value+size, s, newPiece(int(size))
-	h.Step, h.Bytes = wire.StepData, h.data.Bytes
+	if in.promised, h.Step = h.Value+size, wire.StepData; s.left {
+		h.Bytes = unwanted[:size]
+		return nil
+	}
+	h.missing, h.data = s, newPiece(int(size))
+	h.Bytes = h.data.Bytes
 	number := t.arrived.count + uint64(t.parcels.held.Len()) + 1
 	t.parcels.stripes.Pull(&stripe.Pull{Source: wire.FromStreams, Seq: number, Arrived: func() { h.missing = nil }}, []mempool.Segment{h.data})
 	return nil
 }
 
-// Proceed follows the arrival of any piece. It takes in the records that no longer have to wait.
+// Proceed follows the arrival of any piece or held record. It takes in the records that no longer have to wait.
 func (t *Set) Proceed(turn *core.Turn) error {
 	for p := t.parcels; t.holding() && (*p.held.At(p.held.First())).missing == nil; {
 		h := *p.held.At(p.held.First())

@@ -48,7 +48,10 @@ func (t *Set) Receive(f wire.Frame, turn *core.Turn) error {
 		return nil
 	}
 	if t.parcels != nil && (r.Step == wire.StepParcel || t.holding()) {
-		return t.holdBack(r, landed)
+		if err := t.holdBack(r, landed); err != nil {
+			return err
+		}
+		return t.Proceed(turn)
 	}
 	if err := t.apply(&r, landed, turn); err != nil {
 		return err

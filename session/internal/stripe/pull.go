@@ -48,6 +48,9 @@ func (s *Set) Pull(p *Pull, parts []mempool.Segment) {
 	s.dealers[Pulls].start(&p.Job, p.Source, parts, (*puller)(p))
 }
 
+// PullsInUse reports whether any ask on the connection in use awaits its answer.
+func (s *Set) PullsInUse() bool { return s.main.paces[Pulls].pieces.Len() > 0 }
+
 func (p *puller) Move(piece *Piece) {
 	st := piece.Stripe
 	// A stream's blocks lie on the heap, where no adapter reaches.
