@@ -118,6 +118,11 @@ func (p *pace) pieceSize(largest int) int {
 	return size
 }
 
+// perRoundTrip is how much the stripe moves in one. A piece takes that, and its own time on the wire.
+func (p *pace) perRoundTrip(largest int) float64 {
+	return p.rate()*float64(p.least) - float64(p.pieceSize(largest))
+}
+
 // hasRoom allows twice what the stripe moves in a round trip, so that a window which holds it
 // back doubles with each. More would only queue, where no faster stripe can take it over.
 func (p *pace) hasRoom(largest int) bool {

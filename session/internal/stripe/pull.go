@@ -65,8 +65,8 @@ func (p *puller) Moved() { p.Arrived() }
 
 func (st *Stripe) writeAsks(b *core.Batch) {
 	// Sending at once saves a round trip, and spreading saves less on what takes only a few.
-	main := &st.set.main.paces[Pulls]
-	ahead := max(uint64(4*main.rate()*float64(main.least)), uint64(st.set.cfg.ChunkSize))
+	largest := st.set.cfg.ChunkSize
+	ahead := uint64(max(4*st.set.main.paces[Pulls].perRoundTrip(largest), float64(largest)))
 	for a := &st.asking; a.written < a.Last(); {
 		a.written++
 		piece := *a.At(a.written)
