@@ -226,3 +226,31 @@ func TestFlushDoesNotReportAFailedCall(t *testing.T) {
 		l.must(c.Flush(l.ctx))
 	})
 }
+
+// Callers that come in crowds do not watch their contexts themselves.
+func TestCallersInACrowdEndWithTheirContexts(t *testing.T) {
+	onVirtualWires(t, func(t *testing.T, l *lab) {
+		var k keeper
+		defer k.release()
+		server := l.start(entity.OSD(0), dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {
+			if numberOf(in) == 0 {
+				answering(0)(in)
+			} else {
+				k.take(in)
+			}
+		}}))
+		c := l.start(entity.Client(0), nodeSpec{}).connect(server)
+		together(32, func(i int) {
+			for range 10 {
+				l.call(c, numbered(0, 0), patience)
+			}
+			ctx, cancel := context.WithCancel(l.ctx)
+			limit, began := time.Duration(1+i*i)*100*time.Microsecond, time.Now()
+			time.AfterFunc(limit, cancel)
+			_, err := c.Call(ctx, numbered(1, 0))
+			if l.wantError(err, context.Canceled); time.Since(began) > limit+time.Millisecond {
+				t.Errorf("a call that was cancelled after %v ended after %v", limit, time.Since(began))
+			}
+		})
+	})
+}

@@ -1,6 +1,9 @@
 package core
 
-import "sync/atomic"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // A Turn takes one read through a link. Parsing runs none of the application's code: that
 // runs afterwards, in the turn's runners. The Turn belongs to the reader's role.
@@ -18,8 +21,11 @@ type Turn struct {
 	// Work, if set, has handlers that may block, and the driver must run it. If it says
 	// that the worker is alone, it must also run it elsewhere should that take long.
 	Work Worker
-	// Woken counts the blocked callers that got their reply, and Messages all that arrived.
-	Woken, Messages int
+	// Callers counts the blocked callers that got their reply, Woken those and the readers of
+	// streams, and Messages all that arrived.
+	Callers, Woken, Messages int
+	// Waking counts the Callers that have yet to run. It stays zero unless MayRun.
+	Waking sync.WaitGroup
 
 	activity atomic.Uint32
 	runners  []Runner
@@ -45,7 +51,8 @@ func (t *Turn) Add(r Runner) { t.runners = append(t.runners, r) }
 
 // Begin starts a turn.
 func (t *Turn) Begin(mayRun bool) {
-	t.MayRun, t.Paused, t.Keepalive, t.Work, t.Woken, t.Messages = mayRun, false, false, nil, 0, 0
+	t.MayRun, t.Paused, t.Keepalive, t.Work = mayRun, false, false, nil
+	t.Callers, t.Woken, t.Messages = 0, 0, 0
 }
 
 // Feed gives link the bytes that were read, and runs what follows from them.

@@ -148,8 +148,11 @@ func (p *port) afterInput() bool {
 	if p.turn.Messages > 0 && p.standDown() {
 		return false
 	}
-	if p.turn.Woken > 0 {
-		// The callers are queued behind this goroutine. Let them make their next calls, to share one write.
+	// The callers are queued behind this goroutine. Let them make their next calls, to share one
+	// write. After a mere yield, an idle core would take the loop up while most of a crowd still waits.
+	if p.turn.Callers > 1 {
+		p.turn.Waking.Wait()
+	} else if p.turn.Woken > 0 {
 		runtime.Gosched()
 	}
 	return true

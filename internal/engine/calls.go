@@ -19,6 +19,7 @@ type call struct {
 	carried  bool // the carrier has taken it, and is not done with it
 	expired  bool // it was abandoned at its deadline
 	patience Patience
+	sweeps   uint8
 	queued   *Outgoing
 	seq, tid uint64
 	deadline core.Time
@@ -40,7 +41,9 @@ type Waiter struct {
 	// Port is set on submission if this is the only call, and is then to be awaited.
 	Port core.Port
 
-	call *call
+	call  *call
+	turn  *core.Turn      // that counts it as waking
+	swept context.Context // the caller's, if a sweep looks at it
 
 	lent     bool      // its call borrowed slices
 	borrower *Outgoing // still refers to them
@@ -51,7 +54,7 @@ type Waiter struct {
 func NewWaiter() *Waiter { return &Waiter{Done: make(chan struct{}, 1)} }
 
 // A watch ends the calls with callbacks that were made in a row under one context. A blocked
-// caller watches its own.
+// caller watches its own, unless it is swept.
 type watch struct {
 	done     <-chan struct{}
 	deadline core.Time

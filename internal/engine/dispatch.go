@@ -115,7 +115,7 @@ func (d *Dispatcher) AfterInput(turn *core.Turn) {
 		}
 	}
 	if d.woken > 0 {
-		turn.Woken += d.woken
+		turn.Woken, turn.Callers = turn.Woken+d.woken, turn.Callers+d.woken
 		x.Out.crowd, d.woken = d.woken > 1 || x.Out.calls.open > 0, 0
 	}
 	if d.needsWorker() {

@@ -48,6 +48,7 @@ type Outbox struct {
 	calls   callTable
 	flushes []flush
 	pings   pings
+	sweeper sweeper
 
 	open        bool   // the carrier takes requests
 	features    uint64 // of the peer, while it does
@@ -132,6 +133,9 @@ func (o *Outbox) enqueue(ctx context.Context, b *body, op *Op) *Outgoing {
 		seq, port = x.carrier.Offer(m)
 	}
 	if seq != 0 {
+		if o.crowd && op.Waiter != nil {
+			o.sweepLater(ctx, m.call)
+		}
 		o.hand(m, seq)
 	} else {
 		port = o.push(m, op.Priority)

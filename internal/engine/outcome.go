@@ -20,7 +20,10 @@ func (o *Outbox) conclude(c *call, reply *Incoming, err error) {
 		if w.Reply, w.Err, w.call = reply, err, nil; reply != nil {
 			reply.MoveOut()
 		}
-		d.woken++
+		if d.woken++; d.following != nil && d.following.MayRun {
+			w.turn = d.following
+			w.turn.Waking.Add(1)
+		}
 		w.Done <- struct{}{}
 	} else {
 		d.tasks = append(d.tasks, task{in: reply, callback: c.callback, err: err})

@@ -184,7 +184,9 @@ func (o *Outbox) Await(ctx context.Context, w *Waiter, sent error) (reply *Incom
 		if w.Port != nil {
 			w.Port.Await(ctx, w.Done)
 		}
-		err = o.wait(ctx, w)
+		if err = o.wait(ctx, w); w.turn != nil {
+			w.turn.Waking.Done()
+		}
 		o.Reclaim(w)
 	}
 	reply = w.Reply
@@ -194,7 +196,7 @@ func (o *Outbox) Await(ctx context.Context, w *Waiter, sent error) (reply *Incom
 
 // wait looks at the context only if it has to park.
 func (o *Outbox) wait(ctx context.Context, w *Waiter) error {
-	if len(w.Done) == 0 {
+	if w.swept == nil && len(w.Done) == 0 {
 		if done := ctx.Done(); done != nil {
 			select {
 			case <-w.Done:
@@ -209,7 +211,7 @@ func (o *Outbox) wait(ctx context.Context, w *Waiter) error {
 }
 
 func (s *Shared) recycle(w *Waiter) {
-	w.Reply, w.Err, w.Port = nil, nil, nil
+	w.Reply, w.Err, w.Port, w.turn, w.swept = nil, nil, nil, nil, nil
 	s.waiters.Put(w)
 }
 
