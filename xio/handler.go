@@ -65,11 +65,11 @@ type owner Session
 var requests engine.Views[Request]
 
 func (o *owner) Inline(in *engine.Incoming) bool {
-	o.handle(requests.Next(&o.x.Dispatch.Views), in)
+	o.handle(requests.Next(o.x), in)
 	return true
 }
 
-func (o *owner) Handle(in *engine.Incoming) { o.handle(requests.One(), in) }
+func (o *owner) Handle(in *engine.Incoming) { o.handle(requests.One(o.x), in) }
 
 func (o *owner) handle(r *Request, in *engine.Incoming) {
 	if o.handler.Message != nil {

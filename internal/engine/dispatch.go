@@ -34,7 +34,7 @@ type Dispatcher struct {
 	woken          int         // blocked callers, in this turn
 
 	// These belong to whoever is dispatching.
-	Views    Batch
+	views    viewSource
 	batch    []task
 	position int
 
@@ -197,7 +197,7 @@ func (d *Dispatcher) runInline() {
 		d.batch = d.batch[:0]
 	}
 	d.dispatching, d.reader = false, nil
-	d.Views.Rest()
+	d.views.rest()
 }
 
 func (t task) mustRun() bool {

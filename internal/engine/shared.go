@@ -25,10 +25,11 @@ type Shared struct {
 	Limits
 	fewReplies int64 // bytes, below which no peer is backed up
 
-	host    core.Host
-	memory  *admission.Memory
-	waiters sync.Pool
-	tickets sync.Pool
+	host     core.Host
+	memory   *admission.Memory
+	waiters  sync.Pool
+	tickets  sync.Pool
+	headroom headroom
 
 	reading atomic.Int64 // of the coarse clock; zero once it is stale
 	expiry  core.Timer
@@ -40,6 +41,7 @@ func NewShared(host core.Host, pool *mempool.Pool, limits Limits) *Shared {
 	s.waiters.New = func() any { return NewWaiter() }
 	s.tickets.New = func() any { return NewTicket() }
 	s.expiry = host.NewTimer(func() { s.reading.Store(0) })
+	s.headroom.timer = host.NewTimer(s.headroom.endPeriod)
 	return s
 }
 

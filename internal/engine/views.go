@@ -1,6 +1,9 @@
 package engine
 
-import "sync"
+import (
+	"sync"
+	"unsafe"
+)
 
 // Views hands out the values by which the application holds requests. None is handed out
 // twice, so one that is used after its release cannot stand for another request. They are
@@ -14,26 +17,29 @@ type viewBatch[T any] struct {
 	views [viewsPerBatch]T
 }
 
-// A Batch is where one goroutine takes its views from, until it rests.
-type Batch struct {
+// A viewSource is where one goroutine takes its views from, until it rests.
+type viewSource struct {
 	batch any
 	pool  *sync.Pool
 }
 
-// Rest leaves what is left of the batch to others.
-func (b *Batch) Rest() {
+// rest leaves what is left of the batch to others.
+func (b *viewSource) rest() {
 	if b.batch != nil {
 		b.pool.Put(b.batch)
 		b.batch = nil
 	}
 }
 
-// Next returns a zero T.
-func (v *Views[T]) Next(from *Batch) *T {
+// Next returns a zero T, for inline code.
+func (v *Views[T]) Next(x *Exchange) *T { return v.take(x, &x.Dispatch.views) }
+
+func (v *Views[T]) take(x *Exchange, from *viewSource) *T {
 	batch, _ := from.batch.(*viewBatch[T])
 	if batch == nil {
 		if batch, _ = v.batches.Get().(*viewBatch[T]); batch == nil {
 			batch = new(viewBatch[T])
+			x.shared.headroom.addGarbage(int(unsafe.Sizeof(*batch)))
 		}
 		from.batch, from.pool = batch, &v.batches
 	}
@@ -44,10 +50,10 @@ func (v *Views[T]) Next(from *Batch) *T {
 	return view
 }
 
-// One is Next for a goroutine that has no Batch.
-func (v *Views[T]) One() *T {
-	var own Batch
-	view := v.Next(&own)
-	own.Rest()
+// One is Next for a worker.
+func (v *Views[T]) One(x *Exchange) *T {
+	var own viewSource
+	view := v.take(x, &own)
+	own.rest()
 	return view
 }
