@@ -293,13 +293,15 @@ func (b *Inbox) isAnswer(in *Incoming) bool {
 	return !in.Void && in.Type == wire.TypeSend && in.Tid != 0 && b.x.Out.Awaits(in.Tid)
 }
 
-// landAnswer admits it as the reply that it is, though after those in their own line.
+// landAnswer admits it as the reply that it is, though after those in their own line. While one
+// of those waits, it holds nothing: that might be what the other waits for.
 func (b *Inbox) landAnswer(in *Incoming) bool {
 	gate := &b.replies.gate
-	if in.gate != gate {
+	yields := gate.Busy(&in.claim)
+	if in.gate != gate || yields {
 		in.leaveGate()
 	}
-	return !gate.Busy(&in.claim) && gate.Enter(in.claimAt(gate), in.Size, true) && b.land(in, gate)
+	return !yields && gate.Enter(in.claimAt(gate), in.Size, true) && b.land(in, gate)
 }
 
 // handOn takes the first request out of the line, unless it must wait there.

@@ -98,6 +98,15 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
+// In these, a large answer by tid held the bytes that a reply ahead of it waited for. Few seeds get there.
+func TestAnAnswerGivesWayToAReply(t *testing.T) {
+	for _, seed := range []uint64{192660, 200175} {
+		if _, err := Run(seed, "", nil); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
 func TestASeedReplaysExactly(t *testing.T) {
 	digests := map[uint64]bool{}
 	for seed := range uint64(10) {
