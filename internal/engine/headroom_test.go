@@ -20,7 +20,9 @@ func TestHeadroomLastsOnlyAsLongAsAFlood(t *testing.T) {
 				}
 				time.Sleep(time.Millisecond)
 			}
-			if synctest.Wait(); (h.block != nil) != phase.held {
+			h.mu.Lock()
+			held := h.block != nil
+			if h.mu.Unlock(); held != phase.held {
 				t.Errorf("at %d bytes a millisecond, want the block held: %v", phase.perMillisecond, phase.held)
 			}
 		}
