@@ -46,7 +46,7 @@ func (o *owner) Inline(in *engine.Incoming) bool {
 
 func (o *owner) Handle(in *engine.Incoming) {
 	d := &o.messenger.cfg.Dispatcher
-	d.Message((*Conn)(o).receive(requests.One(o.x), in, d.Fast == nil))
+	d.Message((*Conn)(o).receive(requests.One(in), in, d.Fast == nil))
 }
 
 func (o *owner) Complete(callback any, in *engine.Incoming, err error) {

@@ -47,7 +47,7 @@ func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Tur
 	if loan != nil {
 		loan.Release()
 	}
-	if !x.Carries(&s.lanes) { // the exchange settles only its carrier
+	if !s.lanes.Attached() { // the exchange settles only its carrier
 		s.lanes.Settle(false)
 	}
 	x.UnlockAndFlush()

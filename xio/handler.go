@@ -69,12 +69,12 @@ func (o *owner) Inline(in *engine.Incoming) bool {
 	return true
 }
 
-func (o *owner) Handle(in *engine.Incoming) { o.handle(requests.One(o.x), in) }
+func (o *owner) Handle(in *engine.Incoming) { o.handle(requests.One(in), in) }
 
 func (o *owner) handle(r *Request, in *engine.Incoming) {
 	if o.handler.Message != nil {
 		r.Header, _ = in.Parts()
-		r.Data, r.ref, r.session = in.Data, in.Ref(), (*Session)(o)
+		r.Data, r.ref = in.Data, in.Ref()
 		o.handler.Message(r)
 	} else if in.Type != wire.TypeSend {
 		_ = in.Ref().Fail(core.Verdict{Text: "the peer has no handler"}) // it fails only if nobody is left to tell
@@ -89,7 +89,7 @@ func (o *owner) Complete(callback any, in *engine.Incoming, err error) {
 	case in == nil:
 		onReply(nil, err)
 	default:
-		onReply((*Session)(o).replyOf(in), nil)
+		onReply(replyOf(in), nil)
 	}
 }
 

@@ -59,14 +59,19 @@ func (m Message) Bytes() []byte {
 }
 
 // replyOf returns the application's face of a reply, which is recycled with it.
-func (s *Session) replyOf(in *engine.Incoming) *Reply {
+func replyOf(in *engine.Incoming) *Reply {
 	r, ok := in.View.(*Reply)
 	if !ok {
-		r = &Reply{session: s}
+		r = new(Reply)
 		in.View = r
 	}
 	r.Header, r.Data, r.ref = in.Header, in.Data, in.Ref()
 	return r
+}
+
+func sessionOf(ref engine.Ref) *Session {
+	o, _ := ref.Owner().(*owner)
+	return (*Session)(o)
 }
 
 func retain(ref engine.Ref, m *Message) {
@@ -86,12 +91,11 @@ func checksum(in *engine.Incoming, segment int) (uint32, bool) {
 // It is valid until its handler returns, unless retained.
 type Request struct {
 	Message
-	ref     engine.Ref
-	session *Session
+	ref engine.Ref
 }
 
 // Session returns the session that the request came on.
-func (r *Request) Session() *Session { return r.session }
+func (r *Request) Session() *Session { return sessionOf(r.ref) }
 
 // Seq returns the request's number. A session's requests are numbered from 1. Cancelled ones may leave gaps.
 func (r *Request) Seq() uint64 { return r.ref.Incoming().Seq }
@@ -136,12 +140,11 @@ func (r *Request) Release() { r.ref.Release() }
 // callback is valid until that returns, unless retained.
 type Reply struct {
 	Message
-	ref     engine.Ref
-	session *Session
+	ref engine.Ref
 }
 
 // Session returns the session that the reply came on.
-func (r *Reply) Session() *Session { return r.session }
+func (r *Reply) Session() *Session { return sessionOf(r.ref) }
 
 // Seq returns the reply's number. A session's replies and receipts are numbered from 1.
 func (r *Reply) Seq() uint64 { return r.ref.Incoming().Seq }

@@ -83,7 +83,7 @@ func (s *Session) Call(ctx context.Context, m Message) (*Reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.replyOf(reply), nil
+	return replyOf(reply), nil
 }
 
 // CallWith is Call with the options of an Op, which has no callback.
@@ -101,7 +101,7 @@ func (s *Session) call(ctx context.Context, m *Message, op *Op, patience engine.
 	if err != nil {
 		return nil, err
 	}
-	return s.replyOf(reply), nil
+	return replyOf(reply), nil
 }
 
 // Flush waits until the peer's handlers have finished with every request sent so far. On

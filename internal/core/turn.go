@@ -67,8 +67,8 @@ func (t *Turn) Finish(link Link) {
 	for {
 		for ; t.finished < len(t.runners); t.finished++ {
 			t.runners[t.finished].AfterInput(t)
+			t.runners[t.finished] = nil
 		}
-		clear(t.runners)
 		if t.runners, t.finished, t.Yield = t.runners[:0], 0, false; len(t.rest) == 0 || t.Paused {
 			break
 		}

@@ -32,6 +32,8 @@ type Dispatcher struct {
 	inlineRequests int         // among tasks and batch
 	halted         atomic.Bool // a reply has backed the peer up, during this batch
 	woken          int         // blocked callers, in this turn
+	lastRead       uint32      // the link's activity at the last turn
+	regular        bool        // the last two reads of the link were both for this exchange
 
 	// These belong to whoever is dispatching.
 	views    viewSource
@@ -41,7 +43,8 @@ type Dispatcher struct {
 	backlog    chain.List[Incoming] // waits for workers
 	summoned   bool                 // a worker is on its way
 	running    int
-	exclusive  bool // a handler runs that nothing may overlap
+	soloViews  viewSource // for a handler that starts while no other runs
+	exclusive  bool       // a handler runs that nothing may overlap
 	seats      *budget.Share
 	awaitsSeat bool
 
@@ -75,13 +78,23 @@ func (d *Dispatcher) init(x *Exchange) {
 
 // Complete has Owner.Complete called for an operation of the carrier's own. The caller holds the lock.
 func (d *Dispatcher) Complete(callback any, err error) {
-	d.tasks = append(d.tasks, task{callback: callback, err: err})
+	t := d.addTask(nil)
+	t.callback, t.err = callback, err
+}
+
+// addTask builds the task in its place, since copying one that was just written stalls the processor.
+func (d *Dispatcher) addTask(in *Incoming) *task {
+	d.tasks = append(d.tasks, task{})
+	t := &d.tasks[len(d.tasks)-1]
+	t.in = in
+	return t
 }
 
 // follow has AfterInput end this turn, and reports whether its goroutine is the one that dispatches.
 func (d *Dispatcher) follow(turn *core.Turn) bool {
 	if d.following != turn {
-		d.following, d.woken = turn, 0
+		read := turn.Activity()
+		d.following, d.woken, d.lastRead, d.regular = turn, 0, read, read-d.lastRead <= 2
 		turn.Add(d)
 		// Only what arrives now may be left in the read buffer, so that little is searched for it.
 		in := &d.x.In
@@ -172,7 +185,7 @@ func (d *Dispatcher) runInline() {
 	for {
 		if len(d.batch) == 0 {
 			if x.In.advance(); x.In.placing != nil {
-				d.tasks = append(d.tasks, task{in: x.In.placing, place: true})
+				d.addTask(x.In.placing).place = true
 			}
 			if len(d.tasks) == 0 {
 				break
@@ -193,11 +206,11 @@ func (d *Dispatcher) runInline() {
 		for i := range d.batch {
 			d.finishInline(&d.batch[i])
 		}
-		clear(d.batch)
 		d.batch = d.batch[:0]
 	}
-	d.dispatching, d.reader = false, nil
-	d.views.rest()
+	if d.dispatching, d.reader = false, nil; !d.regular {
+		d.views.rest()
+	}
 }
 
 func (t task) mustRun() bool {
@@ -246,11 +259,13 @@ func (t *task) run(x *Exchange) {
 func (d *Dispatcher) finishInline(t *task) {
 	in := t.in
 	switch {
-	case in == nil:
-		return
+	case t.callback != nil:
+		if t.callback, t.err = nil, nil; in == nil {
+			return
+		}
 	case t.place:
 		in.asked, in.hasExtras, d.x.In.placing = true, true, nil
-	case t.callback == nil:
+	default:
 		if d.inlineRequests--; t.result == declined {
 			d.decline(in)
 			return
@@ -278,7 +293,7 @@ func (d *Dispatcher) startInline(in *Incoming) {
 		in.start()
 	}
 	d.inlineRequests++
-	d.tasks = append(d.tasks, task{in: in})
+	d.addTask(in)
 }
 
 // begin starts a request, and reports whether it needs a handler. A tombstone is answered here.
@@ -333,5 +348,9 @@ func (d *Dispatcher) checkDrained() {
 func (d *Dispatcher) trim() {
 	if !d.dispatching && len(d.tasks) == 0 {
 		d.tasks, d.batch = nil, nil
+		d.views.rest()
+	}
+	if d.running == 0 {
+		d.soloViews.rest()
 	}
 }

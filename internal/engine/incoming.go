@@ -73,6 +73,7 @@ type Arrival struct {
 	waiting   bool // it counts in Inbox.waiting
 	early     bool // it had its memory before it could start
 	started   bool
+	solo      bool // no other handler ran when its own started
 	finished  bool
 	expired   bool
 	orphan    bool // its carrier has ended

@@ -219,6 +219,9 @@ func (o *Outbox) SetFault(fault core.Fault) {
 // Fault returns what SetFault set. The caller holds the lock.
 func (o *Outbox) Fault() core.Fault { return o.fault }
 
+// Holds reports whether any message has yet to be taken. The caller holds the lock.
+func (o *Outbox) Holds() bool { return o.queue.length > 0 || o.control != nil }
+
 // Next returns the request that Take would, or nil. Like all that follows, it is for the
 // carrier, which holds the lock.
 func (o *Outbox) Next() *Outgoing {

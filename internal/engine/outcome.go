@@ -26,7 +26,8 @@ func (o *Outbox) conclude(c *call, reply *Incoming, err error) {
 		}
 		w.Done <- struct{}{}
 	} else {
-		d.tasks = append(d.tasks, task{in: reply, callback: c.callback, err: err})
+		t := d.addTask(reply)
+		t.callback, t.err = c.callback, err
 	}
 	o.calls.close(c)
 	o.vacate(c)

@@ -149,19 +149,18 @@ func (o *Outbox) Void(m *Outgoing) {
 	m.Header, m.Data, m.Size, m.Flags = nil, nil, 0, wire.FlagVoid
 }
 
-// measure sets the sizes, and reports whether the body is sound. If not, fault says why.
-func (b *body) measure() bool {
-	size, plain := 0, 0
-	for i := range b.data {
-		s := &b.data[i]
-		if size += len(s.Bytes); s.Buffer == nil {
-			plain += len(s.Bytes)
+// take fills in a zero body, and reports whether it is sound. If not, fault says why.
+func (b *body) take(header []byte, data []mempool.Segment) bool {
+	b.header, b.data = header, data
+	for i := range data {
+		s := &data[i]
+		if b.size += len(s.Bytes); s.Buffer == nil {
+			b.plain += len(s.Bytes)
 		} else if !InBuffer(*s) {
 			return false
 		}
 	}
-	b.size, b.plain = size, plain
-	return len(b.header) <= wire.MaxHeader && len(b.data) <= wire.MaxSegments
+	return len(header) <= wire.MaxHeader && len(data) <= wire.MaxSegments
 }
 
 func (b *body) fault() error {

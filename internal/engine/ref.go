@@ -34,6 +34,14 @@ func (in *Incoming) Ref() Ref { return Ref{in, in.generation} }
 // Incoming returns the record, which is the message's until its last release.
 func (r Ref) Incoming() *Incoming { return r.in }
 
+// Owner returns that of the message's exchange, also after the last release. For the zero Ref it is nil.
+func (r Ref) Owner() Owner {
+	if r.in == nil {
+		return nil
+	}
+	return r.in.x.owner
+}
+
 func (r Ref) released() bool { return r.in.generation != r.generation }
 
 // lock is for the calls that must come with a reference.
@@ -118,8 +126,8 @@ func (r Ref) Context() context.Context {
 // reply is queued by answer, unless that is nil.
 func (r Ref) Reply(header []byte, data []mempool.Segment, answer *Op) (err error) {
 	x, in := r.in.x, r.in
-	b := body{header: header, data: data}
-	if !b.measure() {
+	var b body
+	if !b.take(header, data) {
 		err = b.fault()
 	} else if b.plain > x.shared.Small {
 		return r.replyWithCopy(b.header, b.data, b.plain, answer)

@@ -16,8 +16,8 @@ import (
 // Send queues a request, and waits for room if it may. If it fails, the request was not sent
 // and has no other outcome. ctx gives a call its deadline, and ends one that has a callback.
 func (o *Outbox) Send(ctx context.Context, header []byte, data []mempool.Segment, op *Op, wait bool) error {
-	b := body{header: header, data: data}
-	if !b.measure() {
+	var b body
+	if !b.take(header, data) {
 		return core.NotSent(b.fault())
 	}
 	if ctx.Err() != nil {
@@ -62,8 +62,8 @@ func (o *Outbox) sendInTurn(ctx context.Context, header []byte, data []mempool.S
 // Try takes a request as far as it can get. Unless it is done, call it again when t is
 // ready, or give up. The plain slices are copied only once all that they need is reserved.
 func (o *Outbox) Try(ctx context.Context, header []byte, data []mempool.Segment, op *Op, t *Ticket) (done bool, err error) {
-	b := body{header: header, data: data}
-	if !b.measure() {
+	var b body
+	if !b.take(header, data) {
 		return true, core.NotSent(b.fault())
 	}
 	x, size, plain := o.x, b.size, b.plain

@@ -17,7 +17,8 @@ type viewBatch[T any] struct {
 	views [viewsPerBatch]T
 }
 
-// A viewSource is where one goroutine takes its views from, until it rests.
+// A viewSource is where one goroutine at a time takes its views from, until it rests. An exchange
+// keeps its batch between reads only while it has its link to itself, so that few of them hold one.
 type viewSource struct {
 	batch any
 	pool  *sync.Pool
@@ -51,9 +52,12 @@ func (v *Views[T]) take(x *Exchange, from *viewSource) *T {
 }
 
 // One is Next for a worker.
-func (v *Views[T]) One(x *Exchange) *T {
+func (v *Views[T]) One(in *Incoming) *T {
+	if in.solo {
+		return v.take(in.x, &in.x.Dispatch.soloViews)
+	}
 	var own viewSource
-	view := v.take(x, &own)
+	view := v.take(in.x, &own)
 	own.rest()
 	return view
 }

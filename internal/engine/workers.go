@@ -154,6 +154,9 @@ func (d *Dispatcher) Work(alone bool) {
 	if alone {
 		d.summoned = false
 	}
+	if d.running == 0 && !d.regular {
+		d.soloViews.rest()
+	}
 	d.scheduleInline()
 	x.settle(false)
 	x.UnlockAndFlush()
@@ -162,7 +165,7 @@ func (d *Dispatcher) Work(alone bool) {
 // handle unlocks to run one handler.
 func (d *Dispatcher) handle(in *Incoming) {
 	x, exclusive, returned := d.x, in.Type != wire.TypeCall, false
-	d.running, d.exclusive = d.running+1, exclusive
+	in.solo, d.running, d.exclusive = d.running == 0, d.running+1, exclusive
 	if x.In.requests.unlanded != nil {
 		x.In.advance() // it may be the next that can start
 		d.scheduleInline()

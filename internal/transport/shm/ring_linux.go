@@ -13,7 +13,8 @@ import (
 // a small message moves only its own cache lines. Positions count bytes and never wrap.
 const (
 	headSize = 8
-	lineSize = 64
+	// firstLine is how much of a record shares a cache line with its head.
+	firstLine = 64 - headSize
 	// maxRecord lets the reader copy out the start of a long write while the rest is copied in.
 	maxRecord = 32<<10 - headSize
 	// publishEvery is how far the reader gets before it tells the writer.
@@ -50,49 +51,40 @@ func (w *ringWriter) refresh() error {
 	return nil
 }
 
+// write starts a record with each piece.
 func (w *ringWriter) write(pieces []transport.Piece) (written int, err error) {
-	total := 0
 	for i := range pieces {
-		total += len(pieces[i].Bytes)
-	}
-	for written < total {
-		length := min(total-written, maxRecord, ringSize-int(w.position%ringSize)-headSize)
-		if w.room() < headSize+length {
-			if err := w.refresh(); err != nil || w.room() == 0 {
-				return written, err
+		for p := pieces[i].Bytes; len(p) > 0; {
+			length := min(len(p), maxRecord, ringSize-int(w.position%ringSize)-headSize)
+			if w.room() < headSize+length {
+				if err := w.refresh(); err != nil || w.room() == 0 {
+					return written, err
+				}
+				length = min(length, w.room()-headSize)
 			}
-			length = min(length, w.room()-headSize)
+			w.put(p[:length])
+			p, written = p[length:], written+length
 		}
-		w.put(pieces, written, length)
-		written += length
 	}
 	return written, nil
 }
 
-func (w *ringWriter) put(pieces []transport.Piece, skip, length int) {
-	body := w.own.ring[w.position%ringSize+headSize:][:length]
-	next := w.position + footprint(length)
+func (w *ringWriter) put(p []byte) {
+	body := w.own.ring[w.position%ringSize+headSize:]
+	next := w.position + footprint(len(p))
 	// A payload of the last lap may happen to look like the next record's head.
 	if _, mistakable := w.own.record(next); mistakable {
 		w.own.word(next).Store(^tagged(next/cellSize, 0))
 	}
 	// The line that the reader polls is written last, so that it is taken from it only once.
-	first := min(length, lineSize-headSize)
-	gather(body[first:], pieces, skip+first)
-	gather(body[:first], pieces, skip)
-	w.own.word(w.position).Store(tagged(w.position/cellSize, uint32(length)))
-	w.position = next
-}
-
-// gather fills dst with the bytes of pieces that follow the first skip.
-func gather(dst []byte, pieces []transport.Piece, skip int) {
-	for i := 0; len(dst) > 0; i++ {
-		p := pieces[i].Bytes
-		if skip < len(p) {
-			dst = dst[copy(dst, p[skip:]):]
-		}
-		skip = max(skip-len(p), 0)
+	if len(p) > firstLine {
+		copy(body[firstLine:], p[firstLine:])
+		*(*[firstLine]byte)(body) = [firstLine]byte(p)
+	} else {
+		copy(body, p)
 	}
+	w.own.word(w.position).Store(tagged(w.position/cellSize, uint32(len(p))))
+	w.position = next
 }
 
 // A ringReader belongs to the handle's reading goroutine.

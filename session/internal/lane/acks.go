@@ -63,6 +63,9 @@ func (p *Pair) Settle(direct bool) {
 // ackIsPlanned reports whether planAck would change nothing.
 func (p *Pair) ackIsPlanned() bool {
 	a := &p.acks
+	if a.want == ackNow {
+		return !p.in[Requests].starved && !p.in[Replies].starved
+	}
 	return a.want > ackNever && a.want >= a.need && a.probed == 0 && !p.closing && p.in[Requests].canWait() && p.in[Replies].canWait()
 }
 

@@ -20,7 +20,7 @@ func (p *Pair) Output(b *core.Batch, beside func(*core.Batch) bool) (more bool) 
 	}
 	for lane := Replies; lane >= Requests; lane-- {
 		l := &p.out[lane]
-		if (lane == Requests || l.next <= l.ring.Last()) && p.writeHeads(b, lane) {
+		if (l.next <= l.ring.Last() || lane == Requests && (l.ahead > 0 || p.x.Out.Holds())) && p.writeHeads(b, lane) {
 			more = true
 		}
 		if l.due.Len() > 0 && p.writeChunks(b, lane) {
@@ -78,7 +78,7 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 		}
 		var queued *engine.Outgoing
 		if l.next > l.ring.Last() {
-			if l.ahead = 0; lane == Requests {
+			if l.ahead = 0; lane == Requests && p.x.Out.Holds() {
 				queued = p.nextQueued()
 			}
 			if queued == nil {

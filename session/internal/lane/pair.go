@@ -97,6 +97,9 @@ func (p *Pair) Move(x *engine.Exchange, log *trace.Log) { p.x, p.log = x, log }
 // SetAttached says whether the pair is its exchange's carrier.
 func (p *Pair) SetAttached(attached bool) { p.attached = attached }
 
+// Attached returns what SetAttached set.
+func (p *Pair) Attached() bool { return p.attached }
+
 // Position starts this end's windows afresh, and says where it stands.
 func (p *Pair) Position() (at wire.Position) {
 	for lane := range p.in {
