@@ -29,6 +29,8 @@ tail:
 	ADDQ   $8, SI
 
 four:
+	TESTB  $7, CX
+	JEQ    done
 	TESTB  $4, CX
 	JEQ    two
 	CRC32L (SI), AX
