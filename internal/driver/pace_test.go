@@ -25,3 +25,26 @@ func TestOnlyRepeatedSlownessSendsHandlersToWorkers(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyHandlersThatAreStuckAgainAndAgainKeepWorkersForLong(t *testing.T) {
+	var p pace
+	now := time.Hour
+	stuckAfter := func(runs int, over, want time.Duration) {
+		t.Helper()
+		for range runs {
+			p.ran(now, now, 1)
+		}
+		now += over
+		if p.stuck(now); p.slowUntil-now != want {
+			t.Errorf("after %d quick runs in %v, workers take over for %v, want %v", runs, over, p.slowUntil-now, want)
+		}
+		now = p.slowUntil
+	}
+	stuckAfter(0, 0, 2*time.Millisecond)
+	stuckAfter(calmRuns, calmFor, 2*time.Millisecond)
+	stuckAfter(0, time.Minute, 16*time.Millisecond)
+	stuckAfter(10*calmRuns, calmFor-1, 128*time.Millisecond)
+	stuckAfter(0, 0, time.Second)
+	stuckAfter(calmRuns-1, calmFor, time.Second)
+	stuckAfter(calmRuns, calmFor, 2*time.Millisecond)
+}
