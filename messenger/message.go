@@ -64,15 +64,14 @@ type packed struct {
 
 func (p *packed) pack(m *Message) (header []byte, data []mempool.Segment) {
 	data, has := wire.Pack(p.segments[:0], m.Front, m.Middle, m.Data)
-	h := wire.Header{Tid: m.Tid, Type: m.Type, Priority: m.priority(), Version: m.Version, CompatVersion: m.CompatVersion, DataOffset: m.DataOffset}
-	h.Put(&p.header, wire.KindMessage, has)
+	layout := wire.Layout{Version: m.Version, CompatVersion: m.CompatVersion, DataOffset: m.DataOffset}
+	wire.Header{Tid: m.Tid, Type: m.Type, Priority: m.priority(), Layout: layout}.Put(&p.header, wire.KindMessage, has)
 	return p.header[:], data
 }
 
 // setHeader and setParts are the reverse of pack.
 func (m *Message) setHeader(header []byte) {
-	var h wire.Header
-	h.Get(header)
+	h := wire.HeaderOf(header)
 	m.Tid, m.Type, m.Priority = h.Tid, h.Type, h.Priority
 	m.Version, m.CompatVersion, m.DataOffset = h.Version, h.CompatVersion, h.DataOffset
 }

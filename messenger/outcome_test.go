@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -50,6 +51,38 @@ func TestCallThatIsCancelledInTheQueueDoesNotRun(t *testing.T) {
 		l.wantError(err, context.DeadlineExceeded)
 		l.call(c, numbered(3, 0), time.Hour)
 		server.wantReceived(1, 3)
+	})
+}
+
+// No time passes here, so no sweep sees the cancellation before a slot comes free.
+func TestCallInACrowdThatIsCancelledInTheQueueIsNotSent(t *testing.T) {
+	inMemory(t, func(t *testing.T, l *lab) {
+		const slots = 4
+		answer := make(chan struct{})
+		var server *node
+		server = l.start(entity.OSD(0), dispatching(messenger.Dispatcher{Message: func(in *messenger.Received) {
+			<-answer
+			server.take(in)
+		}}))
+		c := l.start(entity.Client(0), nodeSpec{endpoint: xio.Config{MaxCalls: slots}}).connect(server)
+		var crowd sync.WaitGroup
+		for range slots + 1 {
+			crowd.Go(func() { l.call(c, numbered(1, 0), time.Hour) })
+		}
+		synctest.Wait()
+		answer <- struct{}{}
+		synctest.Wait()
+		ctx, cancel := context.WithCancel(l.ctx)
+		crowd.Go(func() {
+			_, err := c.Call(ctx, numbered(2, 0))
+			l.wantError(err, context.Canceled, messenger.ErrNotSent)
+		})
+		synctest.Wait()
+		cancel()
+		close(answer)
+		crowd.Wait()
+		l.must(c.Flush(l.ctx))
+		server.wantReceived(1, 1, 1, 1, 1)
 	})
 }
 

@@ -176,7 +176,9 @@ func (o *Outbox) track(ctx context.Context, m *Outgoing, op *Op) {
 	c.queued, c.since, c.patience, m.call, m.Slot = m, m.Since, op.Patience, c, c.slot
 	o.room.calls++
 	if w := op.Waiter; w != nil {
-		c.waiter, w.call, c.deadline = w, c, o.deadlineOf(ctx)
+		if c.waiter, w.call, c.deadline = w, c, o.deadlineOf(ctx); c.deadline != 0 {
+			o.countTimeout()
+		}
 	} else if c.callback = op.Callback; ctx.Done() != nil {
 		if w := o.calls.newest; w == nil || w.done != ctx.Done() {
 			o.calls.setNewest(o.newWatch(ctx))

@@ -42,8 +42,8 @@ func (o *Outbox) Revise(features uint64) {
 		draft.Retain()
 		x.UnlockAndFlush()
 		header, data, err := draft.Encode(features)
-		var b body
-		if err == nil && !b.take(header, data) {
+		b := body{header: header, data: data}
+		if err == nil && !b.measure() {
 			err = b.fault()
 		}
 		var g *gathered

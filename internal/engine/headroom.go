@@ -7,13 +7,14 @@ import (
 	"github.com/goxio/goxio/internal/core"
 )
 
-// Views are garbage once they are used. At millions a second, a process with a small heap would
-// collect it every few milliseconds, at the cost of half its speed. So for as long as such a flood
-// lasts, an endpoint holds a block that it never touches, and that makes collections rarer.
+// Views are garbage once they are used, and so is the context of a call that has a timeout. A process
+// with a small heap would collect a flood of them every few milliseconds, at the cost of up to half its speed.
+// So for as long as one lasts, an endpoint holds a block that it never touches, and that makes collections rarer.
 const (
 	headroomBytes = 16 << 20
 	floodPeriod   = 100 * time.Millisecond
 	floodBytes    = 4 << 20 // in one period
+	timeoutBytes  = 272     // what context.WithTimeout allocates
 )
 
 type headroom struct {
@@ -44,5 +45,11 @@ func (h *headroom) endPeriod() {
 	}
 	if h.garbage, h.armed = 0, h.block != nil; h.armed {
 		h.timer.Reset(floodPeriod)
+	}
+}
+
+func (o *Outbox) countTimeout() {
+	if o.timeouts++; o.timeouts == 0 {
+		o.x.shared.headroom.addGarbage(256 * timeoutBytes)
 	}
 }

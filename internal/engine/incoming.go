@@ -139,10 +139,10 @@ func (in *Incoming) SetBuffer(b *mempool.Buffer) {
 // Landed says that a large message's data has arrived.
 func (in *Incoming) Landed() { in.claim.Arrived() }
 
-// SetHeader gives in a copy of a short header, in place of one that points into the read buffer.
-func (in *Incoming) SetHeader(header []byte) {
-	tail := in.small[len(in.small)-len(header):]
-	in.Header = tail[:copy(tail, header)]
+// OwnHeader gives in a short header of n bytes for the caller to fill, in place of one that points into the read buffer.
+func (in *Incoming) OwnHeader(n int) []byte {
+	in.Header = in.small[len(in.small)-n:]
+	return in.Header
 }
 
 // MoveOut copies what still lies in the read buffer.
@@ -163,7 +163,7 @@ func (in *Incoming) copyParts() {
 	if last := len(in.Data) - 1; in.x.opts.Align && last >= 0 && in.Data[last].Buffer == nil && len(in.Data[last].Bytes) > 0 {
 		n = max(n, PageSize)
 	}
-	// The last segment goes first, where it is aligned. The header goes last: see SetHeader.
+	// The last segment goes first, where it is aligned. The header goes last: see OwnHeader.
 	room := in.take(n)
 	for i := len(in.Data) - 1; i >= 0; i-- {
 		if segment := &in.Data[i]; segment.Buffer == nil {

@@ -40,15 +40,16 @@ var ErrTidInUse = errors.New("another call on this connection has tid")
 // An Outbox holds requests from their submission to their outcome. The carrier takes each
 // only when it can write it, so that priorities and cancellations act until then.
 type Outbox struct {
-	x       *Exchange
-	queue   queue
-	control *Outgoing
-	room    room
-	copier  copier
-	calls   callTable
-	flushes []flush
-	pings   pings
-	sweeper sweeper
+	x        *Exchange
+	queue    queue
+	control  *Outgoing
+	room     room
+	copier   copier
+	calls    callTable
+	flushes  []flush
+	pings    pings
+	sweeper  sweeper
+	timeouts uint8 // counts blocking calls that have one, and wraps
 
 	open        bool   // the carrier takes requests
 	features    uint64 // of the peer, while it does
@@ -132,10 +133,10 @@ func (o *Outbox) enqueue(ctx context.Context, b *body, op *Op) *Outgoing {
 	if o.open && o.queue.length == 0 && op.Draft == nil && op.Class != Control && o.calls.carried < x.shared.MaxCalls {
 		seq, port = x.carrier.Offer(m)
 	}
+	if o.crowd && op.Waiter != nil && o.open {
+		o.sweepLater(ctx, m.call)
+	}
 	if seq != 0 {
-		if o.crowd && op.Waiter != nil {
-			o.sweepLater(ctx, m.call)
-		}
 		o.hand(m, seq)
 	} else {
 		port = o.push(m, op.Priority)
@@ -228,7 +229,12 @@ func (o *Outbox) Next() *Outgoing {
 	if o.control != nil || !o.open {
 		return o.control
 	}
-	return o.queue.first(o.calls.carried < o.x.shared.MaxCalls || !o.x.terms.Replies)
+	for {
+		m := o.queue.first(o.calls.carried < o.x.shared.MaxCalls || !o.x.terms.Replies)
+		if m == nil || m.call == nil || !o.dropIfEnded(m.call) {
+			return m
+		}
+	}
 }
 
 // Take hands over m, which Next returned, as number seq. Call Serve after the last.

@@ -54,7 +54,8 @@ type Outgoing struct {
 	storage
 }
 
-// A body is a message as its sender has it.
+// A body is a message as its sender has it. Quick paths fill one in field by field: a literal
+// is built aside and copied, and reading whole what was just written in parts stalls the processor.
 type body struct {
 	header  []byte
 	data    []mempool.Segment
@@ -149,18 +150,19 @@ func (o *Outbox) Void(m *Outgoing) {
 	m.Header, m.Data, m.Size, m.Flags = nil, nil, 0, wire.FlagVoid
 }
 
-// take fills in a zero body, and reports whether it is sound. If not, fault says why.
-func (b *body) take(header []byte, data []mempool.Segment) bool {
-	b.header, b.data = header, data
-	for i := range data {
-		s := &data[i]
-		if b.size += len(s.Bytes); s.Buffer == nil {
-			b.plain += len(s.Bytes)
+// measure sets the sizes, and reports whether the body is sound. If not, fault says why.
+func (b *body) measure() bool {
+	size, plain := 0, 0
+	for i := range b.data {
+		s := &b.data[i]
+		if size += len(s.Bytes); s.Buffer == nil {
+			plain += len(s.Bytes)
 		} else if !InBuffer(*s) {
 			return false
 		}
 	}
-	return len(header) <= wire.MaxHeader && len(data) <= wire.MaxSegments
+	b.size, b.plain = size, plain
+	return len(b.header) <= wire.MaxHeader && len(b.data) <= wire.MaxSegments
 }
 
 func (b *body) fault() error {

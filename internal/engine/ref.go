@@ -127,7 +127,7 @@ func (r Ref) Context() context.Context {
 func (r Ref) Reply(header []byte, data []mempool.Segment, answer *Op) (err error) {
 	x, in := r.in.x, r.in
 	var b body
-	if !b.take(header, data) {
+	if b.header, b.data = header, data; !b.measure() {
 		err = b.fault()
 	} else if b.plain > x.shared.Small {
 		return r.replyWithCopy(b.header, b.data, b.plain, answer)

@@ -17,7 +17,7 @@ import (
 // and has no other outcome. ctx gives a call its deadline, and ends one that has a callback.
 func (o *Outbox) Send(ctx context.Context, header []byte, data []mempool.Segment, op *Op, wait bool) error {
 	var b body
-	if !b.take(header, data) {
+	if b.header, b.data = header, data; !b.measure() {
 		return core.NotSent(b.fault())
 	}
 	if ctx.Err() != nil {
@@ -63,7 +63,7 @@ func (o *Outbox) sendInTurn(ctx context.Context, header []byte, data []mempool.S
 // ready, or give up. The plain slices are copied only once all that they need is reserved.
 func (o *Outbox) Try(ctx context.Context, header []byte, data []mempool.Segment, op *Op, t *Ticket) (done bool, err error) {
 	var b body
-	if !b.take(header, data) {
+	if b.header, b.data = header, data; !b.measure() {
 		return true, core.NotSent(b.fault())
 	}
 	x, size, plain := o.x, b.size, b.plain

@@ -22,8 +22,7 @@ type sweeper struct {
 	armed bool
 }
 
-// sweepLater is for a blocking call that the carrier takes at once. One that is queued must
-// leave the queue as soon as its context ends.
+// sweepLater is for a blocking call.
 func (o *Outbox) sweepLater(ctx context.Context, c *call) {
 	if o.calls.open <= 2 || c.slot >= maxSwept {
 		return
@@ -37,6 +36,16 @@ func (o *Outbox) sweepLater(ctx context.Context, c *call) {
 	}
 }
 
+// dropIfEnded fails a swept call whose context has ended, and reports whether it did. It also
+// precedes a call's leaving the queue, so that one that was cancelled there never runs.
+func (o *Outbox) dropIfEnded(c *call) bool {
+	if c.waiter == nil || c.waiter.swept == nil || c.waiter.swept.Err() == nil {
+		return false
+	}
+	o.abandon(c, core.ContextError(c.waiter.swept))
+	return true
+}
+
 func (o *Outbox) sweep() {
 	x := o.x
 	x.mu.Lock()
@@ -46,8 +55,7 @@ func (o *Outbox) sweep() {
 			continue
 		}
 		switch ctx := c.waiter.swept; {
-		case ctx.Err() != nil:
-			o.abandon(c, core.ContextError(ctx))
+		case o.dropIfEnded(c):
 		case c.sweeps < maxSweeps:
 			c.sweeps, o.sweeper.armed = c.sweeps+1, true
 		case ctx.Done() != nil:

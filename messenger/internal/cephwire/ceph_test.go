@@ -41,7 +41,7 @@ func TestEveryFormatWithARealMonitor(t *testing.T) {
 			}
 			s := n.dial(must(conf.Monitors())[0])
 			const typePing = 2
-			ping := message{Header: wire.Header{Type: typePing, Version: 1, Priority: 127}, middle: []byte("padding")}
+			ping := message{Header: wire.Header{Type: typePing, Priority: 127, Layout: wire.Layout{Version: 1}}, middle: []byte("padding")}
 			if err := joinErrors(s.Ping(ctx), send(ctx, s, ping)); err != nil {
 				t.Fatal(err)
 			}

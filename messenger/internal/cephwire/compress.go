@@ -85,7 +85,8 @@ type packingRoom struct{ joined, packed []byte }
 var packingRooms = sync.Pool{New: func() any { return new(packingRoom) }}
 
 func (c compressor) appendFrame(b *core.Batch, t tag, p parts) (err error) {
-	pre := p.preamble(t)
+	var pre preamble
+	pre.describe(t, p)
 	size := pre.length[segHeader] + pre.payload()
 	if size < c.from {
 		return c.codec.appendFrame(b, t, p)

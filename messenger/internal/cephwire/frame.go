@@ -3,6 +3,7 @@ package cephwire
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/crc"
@@ -135,16 +136,16 @@ func (p parts) segment(i int) parts {
 	return p[i : i+1]
 }
 
-func (p parts) preamble(t tag) preamble {
-	pre := preamble{tag: t &^ tagCompressed, count: 1, compressed: t&tagCompressed != 0}
-	for i := range p {
-		if n := len(p[i].Bytes); n > 0 {
+// describe fills in a zero preamble for a frame to send.
+func (p *preamble) describe(t tag, of parts) {
+	p.tag, p.count, p.compressed = t&^tagCompressed, 1, t&tagCompressed != 0
+	for i := range of {
+		if n := len(of[i].Bytes); n > 0 {
 			segment := min(i, segData)
-			pre.length[segment] += n
-			pre.count = segment + 1
+			p.length[segment] += n
+			p.count = segment + 1
 		}
 	}
-	return pre
 }
 
 // payload returns the size of a message's front, middle and data.
@@ -152,22 +153,28 @@ func (p *preamble) payload() int {
 	return p.length[segFront] + p.length[segMiddle] + p.length[segData]
 }
 
+// append writes whole words, which the checksum can then read without a stall. After the tag and the
+// count, each segment has four bytes of length and two of alignment.
 func (p *preamble) append(buf []byte) []byte {
-	buf = append(buf, make([]byte, preambleSize)...)
-	raw := buf[len(buf)-preambleSize:]
-	raw[0], raw[1] = byte(p.tag), byte(p.count)
-	if p.compressed {
-		raw[26] = flagCompressed
-	}
+	const plain = 8 // the alignment of all but the data
+	var segment [maxSegments]uint64
 	for i := range p.count {
-		alignment := uint16(8)
-		if i == segData {
-			alignment = pageSize
-		}
-		le.PutUint32(raw[2+6*i:], uint32(p.length[i]))
-		le.PutUint16(raw[6+6*i:], alignment)
+		segment[i] = uint64(uint32(p.length[i])) | plain<<32
 	}
-	le.PutUint32(raw[28:], preambleCRC(raw))
+	if p.count > segData {
+		segment[segData] ^= (plain ^ pageSize) << 32
+	}
+	last := segment[3] >> 32
+	if p.compressed {
+		last |= flagCompressed << 16
+	}
+	buf = slices.Grow(buf, preambleSize)[:len(buf)+preambleSize]
+	raw := (*[preambleSize]byte)(buf[len(buf)-preambleSize:])
+	le.PutUint64(raw[0:], uint64(p.tag)|uint64(p.count)<<8|segment[0]<<16)
+	le.PutUint64(raw[8:], segment[1]|segment[2]<<48)
+	le.PutUint64(raw[16:], segment[2]>>16|segment[3]<<32)
+	le.PutUint32(raw[24:], uint32(last))
+	le.PutUint32(raw[28:], preambleCRC(raw[:]))
 	return buf
 }
 
@@ -192,8 +199,9 @@ func preambleCRC(raw []byte) uint32 { return ^crc.Update(^uint32(0), raw[:28]) }
 func (f *frame) cut(raw []byte) {
 	f.segment = [maxSegments][]byte{}
 	for i := range f.count {
-		end := f.offset[i] + f.length[i]
-		f.segment[i] = raw[f.offset[i]:end:end]
+		if start, end := f.offset[i], f.offset[i]+f.length[i]; end > start {
+			f.segment[i] = raw[start:end:end]
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func (c crcCodec) openHead(f *frame, head []byte) error {
 		return err
 	}
 	at := preambleSize
-	for i, n := range f.length {
+	for i, n := range &f.length {
 		f.offset[i] = at
 		if at += n; i < c.firstInEpilogue() && n > 0 {
 			at += 4
@@ -82,7 +82,8 @@ func checksumError(t tag, segment int, sent uint32) error {
 }
 
 func (c crcCodec) appendFrame(b *core.Batch, t tag, p parts) error {
-	pre := p.preamble(t)
+	var pre preamble
+	pre.describe(t, p)
 	b.Frames = pre.append(b.Frames)
 	var sent [maxSegments]uint32
 	for i := range pre.count {
@@ -104,9 +105,10 @@ func (c crcCodec) appendFrame(b *core.Batch, t tag, p parts) error {
 	if c.rev1 {
 		status = lateComplete
 	}
-	b.Frames = append(b.Frames, status)
+	epilogue := append(b.Frames, status)
 	for _, sum := range sent[c.firstInEpilogue():] {
-		b.Frames = le.AppendUint32(b.Frames, sum)
+		epilogue = le.AppendUint32(epilogue, sum)
 	}
+	b.Frames = epilogue
 	return nil
 }

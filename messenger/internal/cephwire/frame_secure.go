@@ -152,7 +152,9 @@ func (c *secureRev1) openBody(f *frame, raw []byte) error {
 }
 
 func (c *secureRev1) appendFrame(b *core.Batch, t tag, p parts) error {
-	pre, start := p.preamble(t), len(b.Frames)
+	var pre preamble
+	pre.describe(t, p)
+	start := len(b.Frames)
 	inline := min(pre.length[0], inlineSize)
 	b.Frames = append(pre.append(b.Frames), p[0].Bytes[:inline]...)
 	b.Frames = append(b.Frames, make([]byte, inlineSize-inline)...)
@@ -207,7 +209,9 @@ func (c *secureRev0) openBody(f *frame, raw []byte) error {
 }
 
 func (c *secureRev0) appendFrame(b *core.Batch, t tag, p parts) error {
-	pre, start := p.preamble(t), len(b.Frames)
+	var pre preamble
+	pre.describe(t, p)
+	start := len(b.Frames)
 	b.Frames = appendPadded(pre.append(b.Frames), &pre, p, 0, 0)
 	return c.seal(b, start)
 }

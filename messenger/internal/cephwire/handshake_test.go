@@ -132,7 +132,7 @@ func (n *node) acceptScript() (*socket, error) {
 func TestAbortedAndRepeatedMessagesAreSkipped(t *testing.T) {
 	message := func(seq uint64, aborted bool) []byte {
 		var header [headerSize]byte
-		putHeader(&header, &wire.Header{Tid: seq}, seq, 0)
+		putHeader(&header, wire.Header{Tid: seq}, seq, 0)
 		raw := encodeFrame(crcCodec{rev1: true}, tagMessage, header[:], []byte("front"))
 		if aborted {
 			copy(raw[len(raw)-18:], "\x00\x00\x00\x00\x00\x01") // Ceph zeroes what it withdraws.

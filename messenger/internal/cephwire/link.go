@@ -156,6 +156,6 @@ func (l *link) sendAck() {
 	l.ackSoon = false
 }
 
-func (l *link) traceMessage(event string, h *wire.Header, seq uint64, size int, ack uint64) {
+func (l *link) traceMessage(event string, h wire.Header, seq uint64, size int, ack uint64) {
 	l.log.Trace(l.event(event), zap.Uint64("seq", seq), zap.Uint64("tid", h.Tid), zap.Uint16("type", h.Type), zap.Int("size", size), zap.Uint64("ack", ack))
 }

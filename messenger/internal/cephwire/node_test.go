@@ -285,7 +285,7 @@ func numbered(tid uint64) message { return message{Header: wire.Header{Tid: tid}
 
 func messageOf(in *engine.Incoming) (m message) {
 	front, middle, data := wire.Unpack(in.Header, in.Data)
-	m.Get(in.Header)
+	m.Header = wire.HeaderOf(in.Header)
 	m.front, m.middle, m.data = front.Bytes, middle.Bytes, data
 	return m
 }

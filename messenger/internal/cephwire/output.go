@@ -101,12 +101,11 @@ func (l *link) appendMessage(b *core.Batch, m *engine.Outgoing) error {
 	if l.sent++; l.sent > s.retained.Last() {
 		s.take(m)
 	}
-	var h wire.Header
-	h.Get(m.Header)
+	h := wire.HeaderOf(m.Header)
 	sc.header = [headerSize]byte{}
-	putHeader(&sc.header, &h, l.sent, s.received)
+	putHeader(&sc.header, h, l.sent, s.received)
 	if l.ackSent = s.received; l.log.On() {
-		l.traceMessage("message sent", &h, l.sent, m.Size, s.received)
+		l.traceMessage("message sent", h, l.sent, m.Size, s.received)
 	}
 	front, middle, data := wire.Unpack(m.Header, m.Data)
 	sc.parts = append(append(sc.parts[:0], mempool.Segment{Bytes: sc.header[:]}, front, middle), data...)

@@ -92,7 +92,7 @@ func (r *reconnect) decode(d *denc.Decoder) {
 const headerSize = 41
 
 // putHeader writes the first segment of a message. Ack rides along in it.
-func putHeader(p *[headerSize]byte, h *wire.Header, seq, ack uint64) {
+func putHeader(p *[headerSize]byte, h wire.Header, seq, ack uint64) {
 	le.PutUint64(p[0:], seq)
 	le.PutUint64(p[8:], h.Tid)
 	le.PutUint16(p[16:], h.Type)
@@ -106,11 +106,7 @@ func putHeader(p *[headerSize]byte, h *wire.Header, seq, ack uint64) {
 
 func parseHeader(p *[headerSize]byte) (h wire.Header, seq, ack uint64) {
 	return wire.Header{
-		Tid:           le.Uint64(p[8:]),
-		Type:          le.Uint16(p[16:]),
-		Priority:      le.Uint16(p[18:]),
-		Version:       le.Uint16(p[20:]),
-		DataOffset:    le.Uint16(p[26:]),
-		CompatVersion: le.Uint16(p[37:]),
+		Tid: le.Uint64(p[8:]), Type: le.Uint16(p[16:]), Priority: le.Uint16(p[18:]),
+		Layout: wire.Layout{Version: le.Uint16(p[20:]), DataOffset: le.Uint16(p[26:]), CompatVersion: le.Uint16(p[37:])},
 	}, le.Uint64(p[0:]), le.Uint64(p[28:])
 }

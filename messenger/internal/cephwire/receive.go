@@ -321,7 +321,7 @@ func (p *parser) fill(in *engine.Incoming, buffer *mempool.Buffer, turn *core.Tu
 	l, s, f := p.link, p.link.session, &p.link.frame
 	h, seq, ack := parseHeader((*[headerSize]byte)(f.segment[segHeader]))
 	if l.log.On() {
-		l.traceMessage("message received", &h, seq, in.Size, ack)
+		l.traceMessage("message received", h, seq, in.Size, ack)
 	}
 	if l.noteAck(ack); seq <= s.received {
 		return false
@@ -333,9 +333,7 @@ func (p *parser) fill(in *engine.Incoming, buffer *mempool.Buffer, turn *core.Tu
 			in.Data, in.Sums = append(in.Data, mempool.Segment{Bytes: segment, Buffer: buffer}), append(in.Sums, f.crc[segFront+i])
 		}
 	}
-	var header [wire.HeaderSize]byte
-	h.Put(&header, wire.KindMessage, has)
-	in.SetHeader(header[:])
+	h.Put((*[wire.HeaderSize]byte)(in.OwnHeader(wire.HeaderSize)), wire.KindMessage, has)
 	in.Checked = f.checked
 	in.Seq, in.Tid, in.Priority, in.Ready, s.received = seq, h.Tid, h.Priority, true, seq
 	l.noteReceived(buffer == nil && h.Tid != 0 && s.x.Out.Awaits(h.Tid))

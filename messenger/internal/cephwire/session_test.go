@@ -54,7 +54,7 @@ func TestEveryFormatCarriesEverySize(t *testing.T) {
 			}
 			s := client.dial(server.bind(f.addr).Addrs())
 			sizes := []int{0, 1, 4096, maxInPlace - 200, maxInPlace, 3<<20 + 1, 64}
-			header := wire.Header{Tid: 1, Type: 2, Priority: 3, Version: 4, CompatVersion: 5, DataOffset: 6}
+			header := wire.Header{Tid: 1, Type: 2, Priority: 3, Layout: wire.Layout{Version: 4, CompatVersion: 5, DataOffset: 6}}
 			content := func(n int) []byte { return bytes.Repeat([]byte{1, 2, byte(n)}, n)[:n] }
 			for _, n := range sizes {
 				plain, pooled := content(n), must(client.endpoint.Pool().TryGet(n/2))

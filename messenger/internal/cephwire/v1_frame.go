@@ -174,7 +174,9 @@ func (c *v1Codec) appendAck(b *core.Batch, seq uint64) {
 }
 
 func (c *v1Codec) appendMessage(b *core.Batch, p parts) {
-	pre, given := p.preamble(tagMessage), p[segHeader].Bytes
+	var pre preamble
+	pre.describe(tagMessage, p)
+	given := p[segHeader].Bytes
 	if ack := le.Uint64(given[28:]); ack > c.acked { // The header has no room for it.
 		c.appendAck(b, ack)
 	}

@@ -29,7 +29,7 @@ func logsIn(client, server entity.Type) bool {
 func (s *socket) sendLogin(messageType uint16, front func(*denc.Encoder)) error {
 	s.loginSent++
 	var header [headerSize]byte
-	putHeader(&header, &wire.Header{Type: messageType, Priority: 127, Version: 1}, s.loginSent, 0)
+	putHeader(&header, wire.Header{Type: messageType, Priority: 127, Layout: wire.Layout{Version: 1}}, s.loginSent, 0)
 	return s.sendFrame(tagMessage, parts{{Bytes: header[:]}, {Bytes: denc.Encode(front)}})
 }
 

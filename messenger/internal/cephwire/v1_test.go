@@ -26,7 +26,7 @@ const loopbackV1 = "v1:127.0.0.1:0"
 
 func v1Message(c codec, seq uint64, segments ...[]byte) []byte {
 	var header [headerSize]byte
-	putHeader(&header, &wire.Header{Tid: seq, Type: typeAuth}, seq, 0)
+	putHeader(&header, wire.Header{Tid: seq, Type: typeAuth}, seq, 0)
 	return encodeFrame(c, tagMessage, append([][]byte{header[:]}, segments...)...)
 }
 
@@ -265,7 +265,7 @@ func FuzzV1Handshake(f *testing.F) {
 		stream := slices.Concat(greeting, records)
 		for i, messageType := range []uint16{typeAuth, typeAuthReply} {
 			var header [headerSize]byte
-			putHeader(&header, &wire.Header{Type: messageType}, uint64(i+1), 0)
+			putHeader(&header, wire.Header{Type: messageType}, uint64(i+1), 0)
 			stream = append(stream, encodeFrame(&v1Codec{hasSignature: true}, tagMessage, header[:], front)...)
 		}
 		for _, auth := range []*cephx.Store{nil, keys} {

@@ -41,30 +41,30 @@ const (
 func (p Parts) count() int { return int(p&HasFront + p&HasMiddle>>1) }
 
 // Header holds the fields of Ceph's message header that are neither lengths nor numbers.
+// With at most four fields at each level, the compiler keeps it in registers.
 type Header struct {
-	Tid           uint64
-	Type          uint16
-	Priority      uint16
-	Version       uint16
-	CompatVersion uint16
-	DataOffset    uint16
+	Tid      uint64
+	Type     uint16
+	Priority uint16
+	Layout
 }
+
+// A Layout says how a message's parts are encoded.
+type Layout struct{ Version, CompatVersion, DataOffset uint16 }
 
 var le = binary.LittleEndian
 
 // Put encodes h.
-func (h *Header) Put(b *[HeaderSize]byte, k Kind, p Parts) {
+func (h Header) Put(b *[HeaderSize]byte, k Kind, p Parts) {
 	le.PutUint64(b[0:], headerVersion|uint64(k)<<8|uint64(p)<<16|uint64(h.Type)<<32|uint64(h.Priority)<<48)
 	le.PutUint64(b[8:], uint64(h.Version)|uint64(h.CompatVersion)<<16|uint64(h.DataOffset)<<32)
 	le.PutUint64(b[16:], h.Tid)
 }
 
-// Get decodes a header that has passed Check.
-func (h *Header) Get(b []byte) {
-	_ = b[HeaderSize-1]
-	h.Type, h.Priority = le.Uint16(b[4:]), le.Uint16(b[6:])
-	h.Version, h.CompatVersion = le.Uint16(b[8:]), le.Uint16(b[10:])
-	h.DataOffset, h.Tid = le.Uint16(b[12:]), le.Uint64(b[16:])
+// HeaderOf decodes a header that has passed Check.
+func HeaderOf(header []byte) Header {
+	b := (*[HeaderSize]byte)(header)
+	return Header{le.Uint64(b[16:]), le.Uint16(b[4:]), le.Uint16(b[6:]), Layout{le.Uint16(b[8:]), le.Uint16(b[10:]), le.Uint16(b[12:])}}
 }
 
 // KindOf and partsOf take a header that has passed Check.
@@ -74,7 +74,7 @@ func partsOf(header []byte) Parts { return Parts(header[2]) }
 // Bare returns the header of a kind that has no fields.
 func Bare(k Kind) []byte {
 	var b [HeaderSize]byte
-	new(Header).Put(&b, k, 0)
+	Header{}.Put(&b, k, 0)
 	return b[:]
 }
 

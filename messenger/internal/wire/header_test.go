@@ -12,7 +12,7 @@ import (
 
 func TestHeaderLayout(t *testing.T) {
 	var b [HeaderSize]byte
-	h := Header{Tid: 0x0807, Type: 1, Priority: 2, Version: 3, CompatVersion: 4, DataOffset: 0x605}
+	h := Header{Tid: 0x0807, Type: 1, Priority: 2, Layout: Layout{Version: 3, CompatVersion: 4, DataOffset: 0x605}}
 	h.Put(&b, KindMessage, HasFront)
 	if want := [...]byte{1, 1, 1, 0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 6, 0, 0, 7, 8, 0, 0, 0, 0, 0, 0}; b != want {
 		t.Errorf("got % x, want % x", b, want)
@@ -34,11 +34,10 @@ func FuzzHeader(f *testing.F) {
 		if _, _, data := Unpack(b, make([]mempool.Segment, segments)); len(data)+partsOf(b).count() != int(segments) {
 			t.Fatalf("%d segments gave %d of data", segments, len(data))
 		}
-		var h, again Header
 		var encoded [HeaderSize]byte
-		h.Get(b)
+		h := HeaderOf(b)
 		h.Put(&encoded, KindOf(b), partsOf(b))
-		again.Get(encoded[:])
+		again := HeaderOf(encoded[:])
 		if err := Check(encoded[:], int(segments)); err != nil || KindOf(encoded[:]) != KindOf(b) || again != h {
 			t.Fatalf("%+v came back as %+v, %v", h, again, err)
 		}
