@@ -48,6 +48,11 @@ func (p *port) read(mayRun bool) (got, drained bool) {
 	if p.turn.Paused {
 		return false, true
 	}
+	if p.half != nil {
+		p.turn.Begin(mayRun)
+		p.feedHalf()
+		return true, false
+	}
 	if p.buffer == nil {
 		p.buffer = readBuffers.Get().(*[readSize]byte)
 	}
@@ -63,25 +68,22 @@ func (p *port) read(mayRun bool) (got, drained bool) {
 	p.turn.Begin(mayRun)
 	landed := min(n, len(direct))
 	data := buffer[:n-landed]
-	// The answers to the first half of many small messages are written before the second is
-	// handled. Otherwise two ends that exchange one batch take turns, and each idles half the time.
-	if half := len(data) / 2; p.spinning && landed == 0 && half >= worthAWrite*wire.SmallestMessage && half < readSize/4 {
+	// The first half of many small messages is a turn of its own, whose handlers and callers run, and whose
+	// output is written, before the second. Otherwise two ends that exchange one batch each idle half the time.
+	if half := len(data) / 2; p.spinLimit > 0 && landed == 0 && half >= worthAWrite*wire.SmallestMessage && half < readSize/4 {
 		data, p.half = data[:half], data[half:]
 	}
-	p.turn.Feed(p.link, landed, data)
-	p.feedHalf()
-	return true, n < len(direct)+len(buffer)
+	if p.turn.Feed(p.link, landed, data); p.turn.Messages < worthAWrite || !mayRun || err != nil {
+		p.feedHalf()
+	}
+	return true, p.half == nil && n < len(direct)+len(buffer)
 }
 
 func (p *port) feedHalf() {
-	data := p.half
-	if data == nil || p.turn.Paused {
-		return
+	if data := p.half; data != nil && !p.turn.Paused {
+		p.half = nil
+		p.turn.Feed(p.link, 0, data)
 	}
-	if p.half = nil; p.turn.Messages >= worthAWrite {
-		p.flushIfDirty()
-	}
-	p.turn.Feed(p.link, 0, data)
 }
 
 // loop is the progress loop. It starts with the role, and ends when the link fails or the role has gone to another.
