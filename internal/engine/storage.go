@@ -46,6 +46,9 @@ func (st *storage) free() {
 	}
 }
 
+// giveBack is kept out of free, so that free can be inlined.
+//
+//go:noinline
 func (st *storage) giveBack() {
 	scratch[bits.Len(uint(cap(*st.borrowed)-1))-minScratchShift].Put(st.borrowed)
 	st.borrowed = nil

@@ -151,6 +151,7 @@ func (p *Pair) ReceiveSimple(frames []byte, input *Input) (rest []byte) {
 		return frames
 	}
 	inbox, checked := &p.x.In, p.conn.Link.Checksums
+	var answered uint64
 	for len(frames) >= wire.SmallestMessage {
 		f := wire.Frame(frames)
 		t, l := f.Type(), &p.in[Requests]
@@ -171,16 +172,19 @@ func (p *Pair) ReceiveSimple(frames []byte, input *Input) (rest []byte) {
 		}
 		if err := inbox.Open(in); err != nil {
 			p.reject(l, in, err)
-			break
+			return frames
 		}
 		if t == wire.TypeReply {
-			p.answered(inbox.Answer(in))
+			answered = max(answered, inbox.Answer(in))
 			continue
 		}
 		if p.slotReused(in); in.Detail != 0 {
 			p.setDeadline(in, input)
 		}
 		inbox.Arrive(in)
+	}
+	if answered != 0 {
+		p.answered(answered)
 	}
 	return frames
 }

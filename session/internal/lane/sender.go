@@ -63,13 +63,12 @@ func messageFields(t wire.Type, seq uint64, header, segments, size int) []zap.Fi
 }
 
 func (p *Pair) number(l *sender, m *engine.Outgoing) uint64 {
-	seq := l.ring.Push(entry{m: m})
 	p.Traffic.MessagesOut++
 	p.Traffic.BytesOut += uint64(m.Size)
 	if p.log.On() {
-		p.log.Trace("message queued", messageFields(m.Type, seq, len(m.Header), len(m.Data), m.Size)...)
+		p.log.Trace("message queued", messageFields(m.Type, l.ring.Last()+1, len(m.Header), len(m.Data), m.Size)...)
 	}
-	return seq
+	return l.ring.Push(entry{m: m})
 }
 
 func (p *Pair) nextQueued() *engine.Outgoing {
@@ -91,7 +90,10 @@ func (p *Pair) Offer(m *engine.Outgoing) (seq uint64, port core.Port) {
 		return 0, nil
 	}
 	l.ahead += wire.Cost(wire.SmallestMessage+8*len(m.Data)+len(m.Header)+m.Size, len(m.Data))
-	return p.number(l, m), p.Lend()
+	if seq = p.number(l, m); p.queued {
+		return seq, nil
+	}
+	return seq, p.Lend()
 }
 
 // Reply implements engine.Carrier.
