@@ -16,6 +16,10 @@ const (
 	// put the peer there. An offer that lasts for yieldTaken was taken.
 	yieldAfter = 20 * time.Microsecond
 	yieldTaken = 3 * time.Microsecond
+	// A loop that inline code keeps busy offers it too, now and then. Otherwise the collector's
+	// thread waits for a time slice at each step, and all that while every store of a pointer is slow.
+	offerEvery    = 200 * time.Microsecond
+	turnsPerClock = 32
 	// Losing a whole time slice costs as much as hundreds of parks. If that happens again
 	// within rivalMemory, four times as many waits go without a spin.
 	timeSlice     = 700 * time.Microsecond
@@ -34,6 +38,9 @@ type spinner struct {
 
 	rivalAt    core.Time // when a time slice was last lost
 	rivalSkips int
+
+	inlineTurns int
+	offeredAt   core.Time
 }
 
 // A caller is a goroutine that reads the link for its own reply.
@@ -54,6 +61,9 @@ func (p *port) spin(c *caller) (got, drained bool) {
 		return false, true
 	}
 	if p.spinLimit <= 0 || !p.spinning && (p.turn.Keepalive && done == nil || !p.startSpinning()) {
+		return false, true
+	}
+	if c == nil && p.offerDue() && !p.yield(p.offeredAt) {
 		return false, true
 	}
 	var since core.Time
@@ -85,6 +95,21 @@ func (p *port) spin(c *caller) (got, drained bool) {
 		}
 	}
 	return false, true
+}
+
+func (p *port) offerDue() bool {
+	if p.turn.Woken > 0 || p.turn.Work != nil {
+		return false
+	}
+	if p.inlineTurns++; p.inlineTurns%turnsPerClock != 0 {
+		return false
+	}
+	now := p.host.Now()
+	if now-p.offeredAt < p.stretched(offerEvery) {
+		return false
+	}
+	p.offeredAt = now
+	return true
 }
 
 // yield reports whether the spin may go on. A thread that keeps the core for long is no
