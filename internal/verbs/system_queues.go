@@ -10,6 +10,8 @@ package verbs
 import "C"
 
 import (
+	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +21,9 @@ type cq struct {
 	raw     *C.struct_ibv_cq
 	watcher *watcher
 	polled  []C.struct_ibv_wc
+
+	onEvents func(int)
+	taker    sync.Mutex // is held by whoever will see to the next event
 }
 
 func (d *device) CreateCQ(entries int, onEvents func(int)) (CQ, error) {
@@ -27,12 +32,11 @@ func (d *device) CreateCQ(entries int, onEvents func(int)) (CQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	q := &cq{raw: raw, polled: make([]C.struct_ibv_wc, C.XV_BATCH)}
-	// One request brings one event, and the next is made only after this call.
+	q := &cq{raw: raw, polled: make([]C.struct_ibv_wc, C.XV_BATCH), onEvents: onEvents}
 	q.watcher, err = watch(raw.channel.fd, func() {
-		if C.xv_take_cq_event(raw) == 0 {
-			counters.events.Add(1)
-			onEvents(1)
+		if q.taker.TryLock() {
+			defer q.taker.Unlock()
+			q.takeEvent()
 		}
 	})
 	if err != nil {
@@ -40,6 +44,26 @@ func (d *device) CreateCQ(entries int, onEvents func(int)) (CQ, error) {
 		return nil, err
 	}
 	return q, nil
+}
+
+// takeEvent takes one. A request brings no more, and the next is made only after this call.
+func (q *cq) takeEvent() {
+	if C.xv_take_cq_event(q.raw) == 0 {
+		counters.events.Add(1)
+		q.onEvents(1)
+	}
+}
+
+func (q *cq) Await(limit time.Duration, woken <-chan struct{}) {
+	if !q.taker.TryLock() {
+		return
+	}
+	if len(woken) == 0 {
+		channel, timeout := [1]unix.PollFd{{Fd: int32(q.raw.channel.fd), Events: unix.POLLIN}}, unix.NsecToTimespec(int64(limit))
+		_, _ = unix.Ppoll(channel[:], &timeout, nil) // an error only ends it early
+	}
+	q.taker.Unlock()
+	q.takeEvent() // after the unlock, as the watcher passes over any event until then
 }
 
 func (q *cq) Poll(out []Completion, arm bool) (int, error) {

@@ -166,6 +166,10 @@ type CQ interface {
 	// Poll fills out and returns the count. With arm, it first asks for one event at the
 	// next new completion; it must not ask again until that event has come.
 	Poll(out []Completion, arm bool) (int, error)
+	// Await blocks its thread until the next event, for at most limit, and calls onEvents itself. That
+	// spares a way through Go's poller. It does not block if an event is being handled, or if woken
+	// has a value, which it leaves there. It may also return early for no reason, and must not overlap Stop.
+	Await(limit time.Duration, woken <-chan struct{})
 	// Stop ends the calls of onEvents, and waits for the last.
 	Stop()
 	// Ack acknowledges n events. Close waits for ever unless all were.

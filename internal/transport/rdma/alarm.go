@@ -66,6 +66,12 @@ type waiter struct {
 
 // park is called with g's lock, and returns with it. It reports false if abort came first.
 func (w *waiter) park(g *group, abort <-chan struct{}) (woken bool) {
+	w.lieDown(g)
+	return w.sleep(g, abort)
+}
+
+// lieDown is the first half of park, and releases the lock.
+func (w *waiter) lieDown(g *group) {
 	if w.wakeUp == nil {
 		w.wakeUp = make(chan struct{}, 1)
 	}
@@ -73,6 +79,9 @@ func (w *waiter) park(g *group, abort <-chan struct{}) (woken bool) {
 	w.alarm.need()
 	w.alarm.endRest()
 	g.unlock()
+}
+
+func (w *waiter) sleep(g *group, abort <-chan struct{}) (woken bool) {
 	select {
 	case <-w.wakeUp:
 		woken = true

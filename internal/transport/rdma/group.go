@@ -35,6 +35,7 @@ type group struct {
 	members int           // guarded by device.mu
 
 	failed atomic.Bool
+	dozers sync.WaitGroup // grows under mu, unless failed
 
 	mu          sync.Mutex // guards the rest and the handles; released by unlock
 	pairs       map[uint32]*queuePair
@@ -80,6 +81,7 @@ func (g *group) close() {
 	g.failed.Store(true) // calls on closed handles must not poll
 	g.alarm.endRest()
 	g.mu.Unlock()
+	g.dozers.Wait()
 	g.cq.Stop()
 	g.cq.Ack(g.unacked)
 	if g.shared != nil && t.destroy(g.srq) {

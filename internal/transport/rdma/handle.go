@@ -30,6 +30,7 @@ type handle struct {
 	settler *settler
 
 	reader, writer, closer waiter
+	dozer                  dozer
 	opening                opening
 	blocked                bool // Write took less than it was given, and nothing has completed since
 }
@@ -82,7 +83,7 @@ func (h *handle) WaitRead() error {
 	h.group.mu.Lock()
 	defer h.group.unlock()
 	if !h.ready.Load() {
-		h.reader.park(h.group, nil)
+		h.dozer.park(&h.reader, h.group)
 	}
 	return h.health.err
 }

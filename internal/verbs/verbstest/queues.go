@@ -3,6 +3,7 @@ package verbstest
 import (
 	"bytes"
 	"slices"
+	"time"
 
 	"github.com/goxio/goxio/internal/verbs"
 )
@@ -91,6 +92,9 @@ func (c *cq) Poll(out []verbs.Completion, arm bool) (n int, err error) {
 	})
 	return n, err
 }
+
+// Await returns early, since the model's events have no poller to pass.
+func (*cq) Await(time.Duration, <-chan struct{}) {}
 
 func (c *cq) Stop() {
 	c.f.mu.Lock()
