@@ -13,6 +13,10 @@ import (
 // ackEvery is how many messages go unacknowledged before an ack stops waiting for company.
 const ackEvery = 64
 
+// maxLoneCall is the size up to which a write for an ack is a fair part of a call's cost. If no
+// other request is held, the ack of such a call waits a moment for its reply to stand in.
+const maxLoneCall = 128 << 10
+
 // An urgency says when an ack goes out. Small calls and replies acknowledge each other, so the
 // ack that ends a run of them waits for the session's next tick.
 type urgency uint8

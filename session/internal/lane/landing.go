@@ -60,7 +60,11 @@ func (l *receiver) arrivalOf(seq uint64) *arrival {
 
 // finish marks a as whole, and as ready all that then is.
 func (p *Pair) finish(l *receiver, a *arrival) {
-	a.whole, p.acks.need = true, ackNow
+	need := ackNow
+	if a.in.Type == wire.TypeCall && a.in.Size <= maxLoneCall && l.held.Len() == 1 {
+		need = ackReminded
+	}
+	a.whole, p.acks.need = true, max(p.acks.need, need)
 	for l.pending.Len() > 0 && l.arrivalOf(l.pending.First()).whole {
 		a := l.pending.Pop()
 		if a.in.Ready, a.in = true, nil; !a.revoking {
