@@ -62,26 +62,34 @@ func commitRate(b *testing.B, leader *raft.Raft, writers, size int) (rate, perCP
 }
 
 // BenchmarkCommit has a cluster on goxio and one on raft's own TCP transport take turns. It
-// reports the median of the ratios of their rates.
+// reports the median of the ratios of their rates. Nodes that also listen on shared memory move there.
 func BenchmarkCommit(b *testing.B) {
-	for _, load := range []struct{ writers, size int }{{1, 128}, {64, 128}, {16, 4096}} {
-		b.Run(fmt.Sprintf("%dx%dB", load.writers, load.size), func(b *testing.B) {
-			ours := leaderOn(b, func() raft.Transport {
-				endpoint := must(newEndpoint())
-				b.Cleanup(func() { endpoint.Close() })
-				return must(newTransport(b.Context(), endpoint, "tcp://127.0.0.1:0"))
-			})
-			theirs := leaderOn(b, func() raft.Transport { return must(raft.NewTCPTransport("127.0.0.1:0", nil, 3, timeout, io.Discard)) })
-			var rates, ratios, cpuRatios []float64
-			for b.Loop() {
-				rate, perCPU := commitRate(b, ours, load.writers, load.size)
-				theirRate, theirPerCPU := commitRate(b, theirs, load.writers, load.size)
-				rates, ratios, cpuRatios = append(rates, rate), append(ratios, rate/theirRate), append(cpuRatios, perCPU/theirPerCPU)
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(rates), "commits/s")
-			b.ReportMetric(median(ratios), "x-rate")
-			b.ReportMetric(median(cpuRatios), "x-rate/cpu")
-		})
+	for _, scheme := range []string{"shm", "tcp"} {
+		for _, load := range []struct{ writers, size int }{{1, 128}, {64, 128}, {16, 4096}} {
+			b.Run(fmt.Sprintf("%s/%dx%dB", scheme, load.writers, load.size), func(b *testing.B) { compare(b, scheme == "shm", load.writers, load.size) })
+		}
 	}
+}
+
+func compare(b *testing.B, shm bool, writers, size int) {
+	ours := leaderOn(b, func() raft.Transport {
+		uris := []string{"tcp://127.0.0.1:0"}
+		if shm {
+			uris = append(uris, "shm://"+b.TempDir()+"/node")
+		}
+		endpoint := must(newEndpoint())
+		b.Cleanup(func() { endpoint.Close() })
+		return must(newTransport(b.Context(), endpoint, uris...))
+	})
+	theirs := leaderOn(b, func() raft.Transport { return must(raft.NewTCPTransport("127.0.0.1:0", nil, 3, timeout, io.Discard)) })
+	var rates, ratios, cpuRatios []float64
+	for b.Loop() {
+		rate, perCPU := commitRate(b, ours, writers, size)
+		theirRate, theirPerCPU := commitRate(b, theirs, writers, size)
+		rates, ratios, cpuRatios = append(rates, rate), append(ratios, rate/theirRate), append(cpuRatios, perCPU/theirPerCPU)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(rates), "commits/s")
+	b.ReportMetric(median(ratios), "x-rate")
+	b.ReportMetric(median(cpuRatios), "x-rate/cpu")
 }

@@ -19,10 +19,9 @@ import (
 	"github.com/goxio/goxio/xio"
 )
 
-// newEndpoint has calls to a dead peer fail soon. Raft hands each message from one goroutine
-// to the next, and those need the cores that a spinning reader would take.
+// newEndpoint has calls to a dead peer fail soon.
 func newEndpoint() (*xio.Endpoint, error) {
-	return xio.New(xio.Config{FailFastAfter: 500 * time.Millisecond, MaxBackoff: 500 * time.Millisecond, Poll: xio.NoPoll})
+	return xio.New(xio.Config{FailFastAfter: 500 * time.Millisecond, MaxBackoff: 500 * time.Millisecond})
 }
 
 func main() {
