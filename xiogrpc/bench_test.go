@@ -2,7 +2,12 @@ package xiogrpc_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"net"
+	"os"
+	"os/exec"
 	"slices"
 	"sync"
 	"testing"
@@ -12,19 +17,50 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/interop"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
+
+	"github.com/goxio/goxio/xio"
+	"github.com/goxio/goxio/xiogrpc"
 )
 
-func overHTTP2(b *testing.B) testpb.TestServiceClient {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+const serverVar = "XIOGRPC_BENCH_SERVER"
+
+// servers returns the addresses of gRPC's test service on xiogrpc and on gRPC-Go.
+func servers(b *testing.B) (ours, theirs string) {
+	service, onXio, onHTTP2 := interop.NewTestServer(), xiogrpc.NewServer(xiogrpc.ServerConfig{}), grpc.NewServer()
+	testpb.RegisterTestServiceServer(onXio, service)
+	testpb.RegisterTestServiceServer(onHTTP2, service)
+	listener, err := endpoint(b, xio.Config{}).Listen(b.Context(), onXio.Handler(), "tcp://127.0.0.1:0")
 	must(b, err)
-	server := grpc.NewServer()
-	testpb.RegisterTestServiceServer(server, interop.NewTestServer())
-	go func() { _ = server.Serve(l) }()
-	b.Cleanup(server.Stop)
-	cc, err := grpc.NewClient("passthrough:///"+l.Addr().String(), grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	socket, err := net.Listen("tcp", "127.0.0.1:0")
+	must(b, err)
+	go func() { _ = onHTTP2.Serve(socket) }()
+	b.Cleanup(onHTTP2.Stop)
+	return listener.Addrs()[0], socket.Addr().String()
+}
+
+// serversApart has them in another process, which ends with its standard input.
+func serversApart(b *testing.B) (ours, theirs string) {
+	cmd := exec.Command(os.Args[0], "-test.run=^$", "-test.bench=^BenchmarkAgainstGRPC$", "-test.benchtime=1x")
+	cmd.Env = append(os.Environ(), serverVar+"=1")
+	input, err := cmd.StdinPipe()
+	must(b, err)
+	output, err := cmd.StderrPipe()
+	must(b, err)
+	must(b, cmd.Start())
+	b.Cleanup(func() { must(b, errors.Join(input.Close(), cmd.Wait())) })
+	_, err = fmt.Fscan(output, &ours, &theirs)
+	must(b, err)
+	return ours, theirs
+}
+
+func clients(b *testing.B, start func(*testing.B) (string, string)) (ours, theirs testpb.TestServiceClient) {
+	uri, address := start(b)
+	client, err := xiogrpc.NewClient(endpoint(b, xio.Config{}), xiogrpc.ClientConfig{}, uri)
+	must(b, err)
+	cc, err := grpc.NewClient("passthrough:///"+address, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(b, err)
 	b.Cleanup(func() { _ = cc.Close() })
-	return testpb.NewTestServiceClient(cc)
+	return testpb.NewTestServiceClient(client), testpb.NewTestServiceClient(cc)
 }
 
 func median(values []float64) float64 {
@@ -58,16 +94,27 @@ func measure(b *testing.B, client testpb.TestServiceClient, callers int, timeout
 	return median(all), float64(len(all)) / took.Seconds()
 }
 
-// BenchmarkAgainstGRPC has the two take turns, with the same generated code and server, on
-// loopback TCP in one process. Each iteration is one pair of turns; it reports their medians.
+// BenchmarkAgainstGRPC has the two take turns on loopback TCP, with the same generated code and
+// service. Each iteration is one pair of turns; it reports their medians.
 func BenchmarkAgainstGRPC(b *testing.B) {
+	if os.Getenv(serverVar) != "" {
+		ours, theirs := servers(b)
+		fmt.Fprintln(os.Stderr, ours, theirs)
+		_, _ = io.Copy(io.Discard, os.Stdin) // any end of it will do
+		return
+	}
 	for _, load := range []struct {
 		name    string
+		start   func(*testing.B) (string, string)
 		callers int
 		timeout bool
-	}{{"1", 1, false}, {"64", 64, false}, {"1-with-timeout", 1, true}, {"64-with-timeout", 64, true}} {
+	}{
+		{"1", serversApart, 1, false}, {"64", serversApart, 64, false},
+		{"1-with-timeout", serversApart, 1, true}, {"64-with-timeout", serversApart, 64, true},
+		{"1-in-one-process", servers, 1, true}, {"64-in-one-process", servers, 64, true},
+	} {
 		b.Run(load.name, func(b *testing.B) {
-			ours, theirs := plan{}.start(b), overHTTP2(b)
+			ours, theirs := clients(b, load.start)
 			figures := map[string][]float64{}
 			for b.Loop() {
 				p50, rate := measure(b, ours, load.callers, load.timeout)
