@@ -27,8 +27,8 @@ type clientCall struct {
 	failFast, repeatable bool
 }
 
-func (c *Client) newCall(method string, options []grpc.CallOption) clientCall {
-	return clientCall{client: c, method: method, options: options, codec: c.codec, maxRecv: defaultMaxRecv, maxSend: defaultMaxSend}
+func (c *clientCall) init(client *Client, method string, options []grpc.CallOption) {
+	c.client, c.method, c.options, c.codec, c.maxRecv, c.maxSend = client, method, options, client.codec, defaultMaxRecv, defaultMaxSend
 }
 
 // begin is followed by finish, also if it fails.
@@ -73,7 +73,8 @@ var unaryDesc grpc.StreamDesc
 
 func (c *Client) invoke(ctx context.Context, method string, request, reply any, _ *grpc.ClientConn, options ...grpc.CallOption) error {
 	var end ending
-	call := c.newCall(method, options)
+	var call clientCall
+	call.init(c, method, options)
 	ctx, err := call.begin(ctx, &unaryDesc)
 	if err == nil {
 		end, err = call.exchange(ctx, request, reply)

@@ -43,7 +43,8 @@ type clientStream struct {
 }
 
 func (c *Client) newStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	s := &clientStream{clientCall: c.newCall(method, options), desc: desc}
+	s := &clientStream{desc: desc}
+	s.init(c, method, options)
 	ctx, err := s.begin(ctx, desc)
 	if err == nil {
 		err = s.open(ctx)

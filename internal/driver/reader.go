@@ -76,7 +76,7 @@ func (p *port) read(mayRun bool) (got, drained bool) {
 	if p.turn.Feed(p.link, landed, data); p.turn.Messages < worthAWrite || !mayRun || err != nil {
 		p.feedHalf()
 	}
-	return true, p.half == nil && n < len(direct)+len(buffer)
+	return true, n < len(direct)+len(buffer)
 }
 
 func (p *port) feedHalf() {
@@ -112,7 +112,7 @@ func (p *port) loopFrom(interrupted bool) {
 			got, drained = p.pause(), false
 			continue
 		}
-		if drained {
+		if drained && p.half == nil { // another loop may have left one, while this one ran a handler
 			if got, drained = p.spin(nil); got {
 				continue
 			}

@@ -20,10 +20,11 @@ const (
 	// thread waits for a time slice at each step, and all that while every store of a pointer is slow.
 	offerEvery    = 200 * time.Microsecond
 	turnsPerClock = 32
-	// Losing a whole time slice costs as much as hundreds of parks. If that happens again
-	// within rivalMemory, four times as many waits go without a spin.
+	// Losing a whole time slice costs as much as hundreds of parks. If that happens again before
+	// spins have had rivalShare times as long, four times as many waits go without one. So a
+	// process that wants the core counts as a rival, and a collector that comes and goes does not.
 	timeSlice     = 700 * time.Microsecond
-	rivalMemory   = 250 * time.Millisecond
+	rivalShare    = 4
 	maxRivalSkips = 2048
 	// The times above suit this limit. A longer one says that the machine is slower, and stretches them.
 	usualSpinLimit = 200 * time.Microsecond
@@ -36,7 +37,7 @@ type spinner struct {
 	skips    int  // waits left without a spin
 	penalty  int  // what skips will be after the next miss
 
-	rivalAt    core.Time // when a time slice was last lost
+	resumedAt  core.Time // when the last skips ran out
 	rivalSkips int
 
 	inlineTurns int
@@ -57,7 +58,9 @@ func (p *port) spin(c *caller) (got, drained bool) {
 		done = c.done
 	}
 	if p.skips > 0 {
-		p.skips--
+		if p.skips--; p.skips == 0 {
+			p.resumedAt = p.host.Now()
+		}
 		return false, true
 	}
 	if p.spinLimit <= 0 || !p.spinning && (p.turn.Keepalive && done == nil || !p.startSpinning()) {
@@ -118,10 +121,10 @@ func (p *port) yield(now core.Time) bool {
 	yieldCore()
 	away := p.host.Now() - now
 	if p.sharing = away > p.stretched(yieldTaken); away > p.stretched(timeSlice) {
-		if now-p.rivalAt > rivalMemory {
+		if now-p.resumedAt > rivalShare*away {
 			p.rivalSkips = 2
 		}
-		p.rivalAt, p.rivalSkips = now, min(4*p.rivalSkips, maxRivalSkips)
+		p.rivalSkips = min(4*max(p.rivalSkips, 2), maxRivalSkips)
 		p.sharing, p.skips = false, p.rivalSkips
 	}
 	return p.skips == 0

@@ -89,10 +89,11 @@ func TestOnlySoManyReadersSpin(t *testing.T) {
 
 func TestARivalThatReturnsStopsTheSpinForLonger(t *testing.T) {
 	p, _, _ := heldPort(t, nil)
-	longAgo := p.host.Now() - 2*rivalMemory
-	loseTheCore := func(at core.Time, want int) {
+	const slice = time.Minute
+	loseTheCore := func(spunFor time.Duration, want int) {
 		t.Helper()
-		if p.yield(at) {
+		at := p.host.Now() - slice
+		if p.resumedAt = at - spunFor; p.yield(at) {
 			t.Fatal("the spin goes on after a time slice was lost")
 		}
 		if got := skipped(p); got != want {
@@ -100,9 +101,9 @@ func TestARivalThatReturnsStopsTheSpinForLonger(t *testing.T) {
 		}
 	}
 	for _, want := range []int{8, 32, 128, 512, maxRivalSkips, maxRivalSkips} {
-		loseTheCore(longAgo, want)
+		loseTheCore(rivalShare*slice, want)
 	}
-	loseTheCore(longAgo+rivalMemory+1, 8)
+	loseTheCore((rivalShare+1)*slice, 8)
 }
 
 func TestALongerPollAllowsForASlowerMachine(t *testing.T) {
@@ -126,33 +127,74 @@ func TestCallerDoesNotWriteForOthersForLong(t *testing.T) {
 	await(t, "the caller has left the writing to the loop", returned.Load)
 }
 
+// A handlerFunc is a core.Worker that runs once, where the loop has it run.
+type handlerFunc func()
+
+func (f handlerFunc) Work(bool)   { f() }
+func (f handlerFunc) Job() func() { return f }
+
+const halvedSize = 4 * worthAWrite * wire.SmallestMessage
+
 func TestAnswersToHalfABatchGoOutBeforeTheRestIsHandled(t *testing.T) {
 	for _, c := range []struct {
 		size, messages int
+		inline         bool
 		written        []int64 // at each Input
 	}{
-		{4 * worthAWrite * wire.SmallestMessage, worthAWrite, []int64{0, 1}},
-		{4 * worthAWrite * wire.SmallestMessage, worthAWrite - 1, []int64{0, 0}},
-		{worthAWrite * wire.SmallestMessage, worthAWrite, []int64{0}},
-		{readSize, worthAWrite, []int64{0}},
+		{halvedSize, worthAWrite, true, []int64{0, 1}},
+		{halvedSize, worthAWrite, false, []int64{0, 1}},
+		{halvedSize, worthAWrite - 1, true, []int64{0, 0}},
+		{halvedSize / 4, worthAWrite, true, []int64{0}},
+		{readSize, worthAWrite, true, []int64{0}},
 	} {
 		p, handle, link := heldPort(t, nil)
-		handle.roomy = true
+		handle.roomy, handle.size = true, c.size
 		var written []int64
-		link.input = func(_ int64, turn *core.Turn) {
-			written = append(written, handle.written.Load())
-			turn.Messages += c.messages
+		answer := func() {
 			link.queued.Add(1)
 			p.Notify()
 		}
-		handle.size = c.size
+		link.input = func(_ int64, turn *core.Turn) {
+			written = append(written, handle.written.Load())
+			if turn.Messages += c.messages; c.inline {
+				answer()
+			} else {
+				turn.Work = handlerFunc(answer)
+			}
+		}
 		handle.feed(1)
-		p.startSpinning()
-		p.read(true)
-		if p.stopSpinning(); !slices.Equal(written, c.written) {
+		for got, _ := p.read(true); got; got, _ = p.read(true) {
+			if p.turn.Work != nil {
+				p.turn.Work.Work(true)
+			}
+			p.flushIfDirty()
+		}
+		if !slices.Equal(written, c.written) {
 			t.Errorf("%+v: written %v", c, written)
 		}
 	}
+}
+
+func TestALoopDoesNotParkOnAHalfThatAnotherLeft(t *testing.T) {
+	p, handle, link := newPort(t, nil)
+	link.input = func(nth int64, turn *core.Turn) {
+		if turn.Messages += worthAWrite; nth > 1 {
+			return
+		}
+		turn.Work = handlerFunc(func() { // meanwhile another loop reads, and frees the role for a handler of its own
+			handle.size = halvedSize
+			if handle.unread.Add(1); p.reading.CompareAndSwap(false, true) {
+				p.read(true)
+				p.skips = 1
+				p.reading.Store(false)
+			} else {
+				handle.feed(0)
+			}
+		})
+	}
+	handle.unread.Add(1)
+	p.rouse()
+	await(t, "both halves are handled", func() bool { return link.inputs.Load() == 3 })
 }
 
 func TestCallerStopsSpinningWhenItsContextEnds(t *testing.T) {
