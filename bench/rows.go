@@ -64,7 +64,7 @@ func allRows() []row {
 		newRow("tls-rate", "TLS, 64 B, depth 64", rate, goxio("tls", "b"), atLeast(0.5), floor("frame+spin+tls", "b")),
 		newRow("tls-bulk", "TLS, 1 MiB, depth 8", bandwidth, goxio("tls", "d"), atLeast(0.9), floor("bulk+tls+spin", "d")),
 		newRow("msgr2-4k", "msgr2, 4 KiB, depth 64", rate, goxio("v2", "c"), atLeast(0.6), floor("frame+crc", "c")),
-		newRow("msgr2-bulk", "msgr2, 1 MiB, depth 8", bandwidth, goxio("v2", "d"), atLeast(0.85), floor("bulk+crc+spin", "d")),
+		newRow("msgr2-bulk", "msgr2, 1 MiB, depth 8", bandwidth, goxio("v2", "d"), atLeast(0.85), floor("bulk+crc", "d")), // both park
 		newRow("msgr1-4k", "msgr1, 4 KiB, depth 64", rate, goxio("v1", "c"), atLeast(0.8), goxio("v2", "c")),
 		newRow("msgr1-bulk", "msgr1, 1 MiB, depth 8", bandwidth, goxio("v1", "d"), atLeast(0.8), goxio("v2", "d")),
 		newRow("ceph-4k", "Serving Ceph's client, 4 KiB", serverCPU, underCephClient("c", kindGoxio), atMost(0.5), underCephClient("c", kindPeer)),

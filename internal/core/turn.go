@@ -18,6 +18,8 @@ type Turn struct {
 	Paused bool
 	// Keepalive says that a beat arrived, and nothing else.
 	Keepalive bool
+	// Park says that a spin for what comes next would not be worth its cost.
+	Park bool
 	// Work, if set, has handlers that may block, and the driver must run it. If it says
 	// that the worker is alone, it must also run it elsewhere should that take long.
 	Work Worker
@@ -51,7 +53,7 @@ func (t *Turn) Add(r Runner) { t.runners = append(t.runners, r) }
 
 // Begin starts a turn.
 func (t *Turn) Begin(mayRun bool) {
-	t.MayRun, t.Paused, t.Keepalive, t.Work = mayRun, false, false, nil
+	t.MayRun, t.Paused, t.Keepalive, t.Park, t.Work = mayRun, false, false, false, nil
 	t.Callers, t.Woken, t.Messages = 0, 0, 0
 }
 

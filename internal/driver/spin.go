@@ -63,7 +63,7 @@ func (p *port) spin(c *caller) (got, drained bool) {
 		}
 		return false, true
 	}
-	if p.spinLimit <= 0 || !p.spinning && (p.turn.Keepalive && done == nil || !p.startSpinning()) {
+	if p.spinLimit <= 0 || p.turn.Park && c == nil || !p.spinning && (p.turn.Keepalive && done == nil || !p.startSpinning()) {
 		return false, true
 	}
 	if c == nil && p.offerDue() && !p.yield(p.offeredAt) {

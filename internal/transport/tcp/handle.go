@@ -29,11 +29,12 @@ type handle struct {
 
 	fd      int
 	in, out direction
-	streak  int // Reads that brought bytes since the last WaitRead; under in.mu
+	streak  int  // Reads that brought bytes since the last WaitRead; under in.mu
+	bulk    bool // the last Read was for a large payload; under in.mu
 
 	pollerMu sync.Mutex
 	poller   *poller     // owns fd, unless nil
-	detached atomic.Bool // poller is nil
+	brisk    atomic.Bool // it has a poller, and the last wait was a short one for a small message
 }
 
 func newHandle(conn *net.TCPConn) (transport.Handle, error) {
@@ -63,6 +64,7 @@ func (h *handle) Read(direct, buf []byte) (int, error) {
 	if err := h.failure.Err(); err != nil {
 		return 0, err
 	}
+	h.bulk = len(direct) > 0
 	n, err := receive(h.fd, direct, buf)
 	switch {
 	case wouldBlock(err):
@@ -87,7 +89,7 @@ func (h *handle) Write(pieces []transport.Piece) (int, error) {
 		return 0, err
 	}
 	race.Order()
-	n, err := send(h.fd, pieces, !h.detached.Load())
+	n, err := send(h.fd, pieces, h.brisk.Load())
 	switch {
 	case wouldBlock(err):
 		return 0, nil

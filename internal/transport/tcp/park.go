@@ -14,6 +14,11 @@ import (
 // spinning. It spreads the few system calls of leaving and rejoining the netpoller thin.
 const detachAfter = 256
 
+// briskWait is the longest wait for which it pays to keep a core awake; see send.
+const briskWait = 250 * time.Microsecond
+
+var epoch = time.Now()
+
 type pollable interface {
 	io.Closer
 	syscall.Conn
@@ -54,7 +59,10 @@ func (h *handle) WaitRead() error {
 	h.in.mu.Lock()
 	defer h.in.mu.Unlock()
 	h.streak = 0
-	return h.park(&h.in, syscall.RawConn.Read)
+	start := time.Since(epoch)
+	err := h.park(&h.in, syscall.RawConn.Read)
+	h.brisk.Store(!h.bulk && time.Since(epoch)-start < briskWait)
+	return err
 }
 
 func (h *handle) WaitWrite() error {
@@ -84,7 +92,6 @@ func (h *handle) attach() (syscall.RawConn, error) {
 	}
 	if h.poller == nil {
 		h.poller, err = newPoller(os.NewFile(uintptr(h.fd), "tcp"))
-		h.detached.Store(false)
 	}
 	return h.poller.raw, err
 }
@@ -104,7 +111,7 @@ func (h *handle) detach() {
 	}
 	h.poller.Close()
 	h.fd, h.poller = duplicate, nil
-	h.detached.Store(true)
+	h.brisk.Store(false)
 }
 
 func (h *handle) interrupt() {

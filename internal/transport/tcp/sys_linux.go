@@ -9,7 +9,7 @@ import (
 )
 
 // These calls never block, so the scheduler need not hear of them. But a send on a socket
-// that parks is an ordinary call: that keeps the runtime's monitor thread awake, and with it
+// that parks briefly is an ordinary call: that keeps the runtime's monitor thread awake, and with it
 // a core. Two ends that let every core halt pay three times as much for each wake-up in a VM.
 
 const maxVector = 128
@@ -26,12 +26,12 @@ func receive(fd int, direct, buf []byte) (int, error) {
 		uintptr(unsafe.Pointer(unsafe.SliceData(buf))), uintptr(len(buf)), 0, 0, 0))
 }
 
-func send(fd int, pieces []transport.Piece, parks bool) (int, error) {
+func send(fd int, pieces []transport.Piece, brisk bool) (int, error) {
 	if len(pieces) != 1 {
 		return sendVector(fd, pieces)
 	}
 	p := pieces[0].Bytes
-	if parks {
+	if brisk {
 		return result(unix.Syscall6(unix.SYS_SENDTO, uintptr(fd),
 			uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0))
 	}

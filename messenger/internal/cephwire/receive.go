@@ -83,6 +83,7 @@ func (p *parser) input(direct int, data []byte, turn *core.Turn) (used int) {
 	if turn.Paused {
 		p.paused = true
 	}
+	turn.Park = p.bulk // Ceph sends large messages with such gaps that a spin doubles their cost
 	return len(data) - len(rest)
 }
 
