@@ -42,3 +42,19 @@ func TestAFullSendQueueDoesNotWaitForALazyAck(t *testing.T) {
 		})
 	}
 }
+
+func TestALargeCallThatFillsTheSendQueueIsAcknowledgedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := xiotest.NewNetwork(1)
+		silent := xio.Handler{Message: func(r *xio.Request) { <-r.Context().Done() }}
+		listen(t, endpoint(t, xio.Config{Network: network.Host("osd")}), silent, "tcp://:7000")
+		s := dial(t, endpoint(t, xio.Config{Network: network.Host("client"), SendQueueBytes: 64 << 10}), "tcp://osd:7000")
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		start := time.Now()
+		must(t, s.Start(ctx, xio.Message{Data: xio.Plain(make([]byte, 100<<10))}, xio.Op{OnReply: func(*xio.Reply, error) {}}))
+		if must(t, s.Writable(ctx)); time.Since(start) > 0 {
+			t.Errorf("there was room again after %v", time.Since(start))
+		}
+	})
+}

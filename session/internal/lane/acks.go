@@ -39,6 +39,7 @@ type acks struct {
 	toldHandled uint64
 	probed      uint64 // the peer waits for handled to reach this
 	probeSent   uint64
+	pressed     uint64 // the last request that had begun to arrive when the peer said that its queue is full
 
 	rides      bool // an ack goes with the next write, for which it does not ask
 	controlDue bool
@@ -191,7 +192,7 @@ func (p *Pair) receiveProbe(seq uint64) {
 	if seq != 0 {
 		p.acks.probed = seq
 	} else {
-		p.acks.need = ackNow
+		p.acks.need, p.acks.pressed = ackNow, p.Arrived()
 	}
 }
 

@@ -61,7 +61,7 @@ func (l *receiver) arrivalOf(seq uint64) *arrival {
 // finish marks a as whole, and as ready all that then is.
 func (p *Pair) finish(l *receiver, a *arrival) {
 	need := ackNow
-	if a.in.Type == wire.TypeCall && a.in.Size <= maxLoneCall && l.held.Len() == 1 {
+	if a.in.Type == wire.TypeCall && a.in.Size <= maxLoneCall && l.held.Len() == 1 && a.in.Seq > p.acks.pressed {
 		need = ackReminded
 	}
 	a.whole, p.acks.need = true, max(p.acks.need, need)
