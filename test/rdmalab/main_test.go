@@ -78,6 +78,8 @@ func (s scenario) suits(p verbstest.Profile) bool {
 		return p.MaxBind > 0
 	case scenario(stripesCableLosesEverything).name(): // slow in a guest, and Soft-iWARP's sockets bypass the cable
 		return !InGuest() || !p.IWARP && os.Getenv(conformance.SoakVar) != ""
+	case scenario(revokeOutlastsAWriteInAPartition).name(): // for the same reason, no write waits there
+		return !InGuest() || !p.IWARP
 	case scenario(silentPeerHoldsUpNobody).name():
 		return p.IWARP
 	case scenario(cableLosesEverythingAndHeals).name(), scenario(cableStaysDeadPastTheResumeWindow).name():
