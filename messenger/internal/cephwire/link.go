@@ -38,6 +38,7 @@ type link struct {
 
 	keepaliveDue, pingDue bool
 	ping                  uint64 // the stamp that answers the outbox's pings
+	stamped               int64  // the last keepalive, in nanoseconds
 	pongDue               bool   // the pings of a deaf peer end with the next write
 	echoDue               bool
 	echo                  uint64

@@ -55,8 +55,9 @@ func (l *link) appendSignals(b *core.Batch) (err error) {
 		l.pongDue = l.pongDue || l.pingDue
 		err = l.appendControl(b, tagAck, l.session.received)
 	} else if probe {
-		now := time.Now()
-		stamp := uint64(uint32(now.Unix())) | uint64(now.Nanosecond())<<32
+		// No two stamps are equal, however coarse the clock, or an earlier echo could end a ping.
+		l.stamped = max(time.Now().UnixNano(), l.stamped+1)
+		stamp := uint64(uint32(l.stamped/1e9)) | uint64(l.stamped%1e9)<<32
 		if l.ping != 0 && !l.pingDue {
 			stamp = l.ping // a peer echoes only the last that it has read
 		}
