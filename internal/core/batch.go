@@ -8,8 +8,9 @@ import (
 
 const (
 	// BatchBytes of frames fill a batch, and so does batchPayload of referenced data. Both
-	// bound how long a control frame waits for the next one.
-	BatchBytes   = 64 << 10
+	// bound how long a control frame waits for the next one. TCP works on a write in segments of
+	// just under 64 KiB, each at much the same cost; with the frame that fills it, a batch makes two.
+	BatchBytes   = 110 << 10
 	batchPayload = 256 << 10
 	batchPieces  = 64
 	// Writes this large cost TCP a fifth less for each byte.
