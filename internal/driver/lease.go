@@ -82,7 +82,7 @@ func (p *port) runHandlers(work core.Worker) bool {
 	if p.spinLimit <= 0 || !p.pace.quick(start) || p.work != nil {
 		p.mu.Unlock()
 		p.stopSpinning()
-		p.skips = max(p.skips, 1) // the worker needs this core
+		p.skips.Left = max(p.skips.Left, 1) // the worker needs this core
 		p.host.Go(work.Job())
 		return true
 	}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/goxio/goxio/internal/backoff"
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/wire"
 )
@@ -43,7 +44,7 @@ func skipped(p *port) (n int) {
 
 func TestSpinsThatFindNothingBecomeRarer(t *testing.T) {
 	p, handle, _ := heldPort(t, func(int64, *core.Turn) {})
-	for i, want := range []int{0, 0, 1, 3, 7, 15, 31, 63, 127, 255, 511, maxSpinSkips, maxSpinSkips} {
+	for i, want := range []int{0, 0, 1, 3, 7, 15, 31, 63, 127, 255, 511, 512, 512} {
 		if got := skipped(p); got != want {
 			t.Fatalf("spin %d came after %d waits without one, want %d", i, got, want)
 		}
@@ -61,7 +62,7 @@ func TestAKeepaliveStartsNoSpin(t *testing.T) {
 	p, handle, _ := heldPort(t, func(nth int64, turn *core.Turn) { turn.Keepalive = nth != 2 })
 	hear := func() {
 		p.stopSpinning()
-		p.penalty = 0
+		p.skips = backoff.Skips{}
 		handle.feed(1)
 		p.read(true)
 	}
@@ -84,33 +85,6 @@ func TestOnlySoManyReadersSpin(t *testing.T) {
 	}
 	if other.stopSpinning(); !spins(p, nil) {
 		t.Error("the core stays unused")
-	}
-}
-
-func TestARivalThatReturnsStopsTheSpinForLonger(t *testing.T) {
-	p, _, _ := heldPort(t, nil)
-	const slice = time.Minute
-	loseTheCore := func(spunFor time.Duration, want int) {
-		t.Helper()
-		at := p.host.Now() - slice
-		if p.resumedAt = at - spunFor; p.yield(at) {
-			t.Fatal("the spin goes on after a time slice was lost")
-		}
-		if got := skipped(p); got != want {
-			t.Fatalf("%d waits go without a spin, want %d", got, want)
-		}
-	}
-	for _, want := range []int{8, 32, 128, 512, maxRivalSkips, maxRivalSkips} {
-		loseTheCore(rivalShare*slice, want)
-	}
-	loseTheCore((rivalShare+1)*slice, 8)
-}
-
-func TestALongerPollAllowsForASlowerMachine(t *testing.T) {
-	p, _, _ := heldPort(t, nil)
-	p.spinLimit = time.Minute
-	if !p.yield(p.host.Now() - 10*timeSlice) {
-		t.Error("a pause that is short beside the limit ended the spin")
 	}
 }
 
@@ -185,7 +159,7 @@ func TestALoopDoesNotParkOnAHalfThatAnotherLeft(t *testing.T) {
 			handle.size = halvedSize
 			if handle.unread.Add(1); p.reading.CompareAndSwap(false, true) {
 				p.read(true)
-				p.skips = 1
+				p.skips.Left = 1
 				p.reading.Store(false)
 			} else {
 				handle.feed(0)

@@ -4,6 +4,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"github.com/goxio/goxio/internal/backoff"
 )
 
 // When its last goroutine parks, a process goes idle, and the next call into C must wake the
@@ -11,8 +13,6 @@ import (
 // round trip. So a reader whose waits are short first dozes: its own thread waits for the event.
 const (
 	dozeFor = 200 * time.Microsecond
-	// After each doze that brought nothing, twice as many waits go without one, up to this many.
-	maxDozeSkips = 512
 	// With one processor, Go's poller runs only in a real park. So a row of dozes has an end.
 	maxDozes = 128
 )
@@ -22,14 +22,13 @@ var dozing atomic.Bool
 
 // A dozer belongs to a handle's reader.
 type dozer struct {
-	skips   int // waits left without a doze
-	penalty int // what skips will be after the next miss
-	hits    int
+	skips backoff.Skips // waits without a doze
+	hits  int
 }
 
 // park is w.park, after a doze if that is likely to end the wait.
 func (d *dozer) park(w *waiter, g *group) {
-	if !d.due() || g.failed.Load() || !dozing.CompareAndSwap(false, true) {
+	if d.skips.Skip() || g.failed.Load() || !dozing.CompareAndSwap(false, true) {
 		w.park(g, nil)
 		return
 	}
@@ -43,17 +42,13 @@ func (d *dozer) park(w *waiter, g *group) {
 	w.sleep(g, nil)
 }
 
-func (d *dozer) due() bool {
-	d.skips = max(d.skips-1, -1)
-	return d.skips < 0
-}
-
 func (d *dozer) note(hit bool) {
 	if !hit {
-		d.skips, d.penalty = d.penalty, min(2*d.penalty+1, maxDozeSkips)
+		d.skips.Miss()
 		return
 	}
-	if d.hits, d.penalty = d.hits+1, d.penalty/2; d.hits%maxDozes == 0 {
-		d.skips = 1
+	d.skips.Hit()
+	if d.hits++; d.hits%maxDozes == 0 {
+		d.skips.Left = 1
 	}
 }

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package driver
+
+func yieldCore()  {}
+func changeCore() {}
