@@ -71,7 +71,7 @@ func (l *List[T]) Remove(n *Node[T]) {
 	} else {
 		n.next.prev = n.prev
 	}
-	*n = Node[T]{}
+	n.value, n.prev, n.next = nil, nil, nil
 	l.length--
 }
 

@@ -65,7 +65,7 @@ type watch struct {
 // A callTable finds calls by slot, by tid and by context.
 type callTable struct {
 	slots   []*call
-	free    []*call
+	free    spares[call]
 	open    int
 	carried int
 
@@ -76,18 +76,10 @@ type callTable struct {
 	newest *watch // stays while it is empty, so that a run of calls allocates nothing
 }
 
-func (t *callTable) add(kind wire.Type, tid uint64) *call {
-	c := takeSpare(&t.free)
-	if c == nil {
-		c = &call{slot: uint32(len(t.slots))}
-		t.slots = append(t.slots, c)
-	}
-	c.kind, c.open, c.expired, c.seq, c.deadline, c.tid = kind, true, false, 0, 0, 0
-	if t.open++; kind == wire.TypeCall && tid != 0 {
-		c.tid = tid
-		t.index(c)
-	}
-	return c
+func (t *callTable) addSlot() {
+	c := &call{slot: uint32(len(t.slots))}
+	t.slots = append(t.slots, c)
+	t.free.put(c)
 }
 
 // close is for a call that has its outcome.
@@ -172,14 +164,25 @@ func (t *callTable) trim() {
 
 // track enters a request's call, with its deadline and its context.
 func (o *Outbox) track(ctx context.Context, m *Outgoing, op *Op) {
-	c := o.calls.add(op.Type, op.Tid)
-	c.queued, c.since, c.patience, m.call, m.Slot = m, m.Since, op.Patience, c, c.slot
+	if len(o.calls.free) == 0 {
+		o.calls.addSlot()
+	}
+	c := o.calls.free.take()
+	c.kind, c.open, c.expired, c.patience, c.seq, c.deadline, c.tid = op.Type, true, false, op.Patience, 0, 0, 0
+	c.queued, c.since, c.callback, m.call, m.Slot = m, m.Since, op.Callback, c, c.slot
 	o.room.calls++
+	if o.calls.open++; op.Tid != 0 && op.Type == wire.TypeCall {
+		c.tid = op.Tid
+		o.calls.index(c)
+	}
 	if w := op.Waiter; w != nil {
 		if c.waiter, w.call, c.deadline = w, c, o.deadlineOf(ctx); c.deadline != 0 {
 			o.countTimeout()
 		}
-	} else if c.callback = op.Callback; ctx.Done() != nil {
+		if o.crowd && o.open {
+			o.sweepLater(ctx, c)
+		}
+	} else if ctx.Done() != nil {
 		if w := o.calls.newest; w == nil || w.done != ctx.Done() {
 			o.calls.setNewest(o.newWatch(ctx))
 		}

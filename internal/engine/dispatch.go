@@ -82,11 +82,15 @@ func (d *Dispatcher) Complete(callback any, err error) {
 	t.callback, t.err = callback, err
 }
 
-// addTask builds the task in its place, since copying one that was just written stalls the processor.
+// addTask uses a task again, which has been left with no callback and no error.
 func (d *Dispatcher) addTask(in *Incoming) *task {
-	d.tasks = append(d.tasks, task{})
-	t := &d.tasks[len(d.tasks)-1]
-	t.in = in
+	n := len(d.tasks)
+	if n == cap(d.tasks) {
+		d.tasks = append(d.tasks, task{})
+	}
+	d.tasks = d.tasks[:n+1]
+	t := &d.tasks[n]
+	t.in, t.place, t.result = in, false, exited
 	return t
 }
 
@@ -192,25 +196,28 @@ func (d *Dispatcher) runInline() {
 			}
 			d.batch, d.tasks, d.position = d.tasks, d.batch, 0
 		}
+		write := d.earlyWrite()
 		x.UnlockAndFlush()
-		for d.position < len(d.batch) {
-			if d.position > 0 && d.halted.Load() && !slices.ContainsFunc(d.batch[d.position:], task.mustRun) {
-				break
-			}
-			d.position++
-			d.batch[d.position-1].run(x)
+		if d.runBatch(); write != nil {
+			write()
 		}
 		if x.mu.Lock(); d.halted.Load() {
 			d.postpone()
 		}
-		for i := range d.batch {
-			d.finishInline(&d.batch[i])
-		}
-		d.batch = d.batch[:0]
+		d.finishBatch()
 	}
 	if d.dispatching, d.reader = false, nil; !d.regular {
 		d.views.rest()
 	}
+}
+
+// earlyWrite returns nil unless the batch is for a small message that came alone. What that gives
+// rise to has no company to wait for, so the peer can work on it while the books are kept here.
+func (d *Dispatcher) earlyWrite() func() {
+	if in := d.batch[0].in; d.reader == nil || d.reader.Messages != 1 || in == nil || in.Size >= CopyBelow {
+		return nil
+	}
+	return d.reader.Write
 }
 
 func (t task) mustRun() bool {
@@ -243,38 +250,47 @@ func (d *Dispatcher) postpone() {
 	d.batch = d.batch[:d.position]
 }
 
-func (t *task) run(x *Exchange) {
-	switch {
-	case t.callback != nil:
-		x.owner.Complete(t.callback, t.in, t.err)
-	case t.place:
-		x.In.place(t.in)
-	case x.owner.Inline(t.in):
-		t.result = taken
-	default:
-		t.result = declined
+func (d *Dispatcher) runBatch() {
+	for d.position < len(d.batch) {
+		if d.halted.Load() && d.position > 0 && !slices.ContainsFunc(d.batch[d.position:], task.mustRun) {
+			return
+		}
+		t := &d.batch[d.position]
+		switch d.position++; {
+		case t.callback != nil:
+			d.x.owner.Complete(t.callback, t.in, t.err)
+		case t.place:
+			d.x.In.place(t.in)
+		case d.x.owner.Inline(t.in):
+			t.result = taken
+		default:
+			t.result = declined
+		}
 	}
 }
 
-func (d *Dispatcher) finishInline(t *task) {
-	in := t.in
-	switch {
-	case t.callback != nil:
-		if t.callback, t.err = nil, nil; in == nil {
-			return
-		}
-	case t.place:
-		in.asked, in.hasExtras, d.x.In.placing = true, true, nil
-	default:
-		if d.inlineRequests--; t.result == declined {
+func (d *Dispatcher) finishBatch() {
+	for i := range d.batch {
+		t := &d.batch[i]
+		switch in := t.in; {
+		case t.callback != nil:
+			if t.callback, t.err = nil, nil; in != nil {
+				in.release()
+			}
+		case t.place:
+			in.asked, in.hasExtras, d.x.In.placing = true, true, nil
+			in.release()
+		case t.result == declined:
+			d.inlineRequests--
 			d.decline(in)
-			return
-		}
-		if t.result == exited {
-			in.fail(textExited)
+		default:
+			if d.inlineRequests--; t.result == exited {
+				in.fail(textExited)
+			}
+			in.release()
 		}
 	}
-	in.release()
+	d.batch = d.batch[:0]
 }
 
 // mayStartInline reports whether there is room for in among the next batch, and it is in's turn.

@@ -23,6 +23,11 @@ const Unencoded = ^uint64(0)
 // ErrStaleDraft says that the outbox is open for other features than an Op's.
 var ErrStaleDraft = errors.New("the message was encoded for another peer")
 
+func (m *Outgoing) setDraft(op *Op) {
+	op.Draft.Retain()
+	m.draft, m.features, m.charge = op.Draft, op.Features, m.charge+op.Draft.Size()
+}
+
 func (o *Outbox) stale(features uint64) *Outgoing {
 	for m := range o.queue.all() {
 		if m.draft != nil && m.features != features {

@@ -50,6 +50,7 @@ func (l *line) first() *Incoming {
 type Inbox struct {
 	x                 *Exchange
 	requests, replies line
+	since             Stamp     // of the read in hand
 	waiting           int64     // the cost of the requests that have yet to start
 	placing           *Incoming // waits for Owner.Place
 	blocked           bool      // the first request waits for the peer, or for a budget
@@ -64,6 +65,7 @@ func (b *Inbox) init(x *Exchange) {
 
 // Begin precedes the arrivals of one Input. It reports whether they can stay in the read buffer.
 func (b *Inbox) Begin(turn *core.Turn) (inPlace bool) {
+	b.since = b.x.shared.stamp()
 	return b.x.Dispatch.follow(turn) && !turn.Transient && !b.x.opts.Align
 }
 
@@ -129,25 +131,6 @@ func (b *Inbox) passesLine(in *Incoming) bool {
 	}
 	d.startInline(in)
 	return true
-}
-
-// Answer is Arrive for a reply that is small and whole, on the carrier in use. It returns the
-// number of the request that this answers, or 0.
-func (b *Inbox) Answer(reply *Incoming) (seq uint64) {
-	o := &b.x.Out
-	c := o.calls.bySlot(reply.Slot, reply.Detail)
-	if c != nil {
-		seq = c.seq
-	}
-	if c == nil || !c.open || c.kind != wire.TypeCall || reply.Role != Payload || b.replies.messages.Len() > 0 {
-		b.Arrive(reply)
-		return seq
-	}
-	o.heard = true
-	reply.start()
-	o.conclude(c, reply, nil)
-	o.letGo(c)
-	return seq
 }
 
 // inTurn keeps an answer that came among requests from overtaking those that inline code has

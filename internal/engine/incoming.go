@@ -23,8 +23,10 @@ const (
 )
 
 // An Incoming is a received message, from its head's arrival to its last release. Its first
-// reference passes from the carrier to the inbox, and on to the handler or the caller.
+// reference passes from the carrier to the inbox, and on to the handler or the caller. What
+// every message touches lies together, between the storage's bytes and the second segment.
 type Incoming struct {
+	storage
 	Header  []byte
 	Data    []mempool.Segment
 	Sums    []uint32 // of Data, if Checked
@@ -37,11 +39,10 @@ type Incoming struct {
 
 	x          *Exchange
 	generation uint32 // counts last releases
+	sums       [3]uint32
+	segments   [3]mempool.Segment
 	node       chain.Node[Incoming]
 	extras
-	segments [3]mempool.Segment
-	sums     [3]uint32
-	storage
 }
 
 // Arrival has no pointers, so that it is cheap to clear.
@@ -96,30 +97,18 @@ type extras struct {
 
 // New returns a record for an arrival, whose parts the carrier then points into its read buffer.
 func (b *Inbox) New(c Carrier) *Incoming {
-	x := b.x
-	in := takeSpare(&x.records.incoming)
-	if in == nil {
-		in = &Incoming{x: x}
-	}
+	in := b.record()
 	in.Arrival = Arrival{}
-	in.Carrier, in.Since, in.refs, in.inPlace = c, x.shared.stamp(), 1, true
+	in.Carrier, in.Since, in.refs, in.inPlace = c, b.since, 1, true
 	in.Data, in.Sums = in.segments[:0], in.sums[:0]
 	return in
 }
 
-// NewSimple is New for the frame of a simple message, which it reads.
-func (b *Inbox) NewSimple(c Carrier, f wire.Frame, checked bool) *Incoming {
-	x := b.x
-	since, in := x.shared.stamp(), takeSpare(&x.records.incoming)
-	if in == nil {
-		in = &Incoming{x: x}
+func (b *Inbox) record() *Incoming {
+	if len(b.x.records.incoming) == 0 {
+		return &Incoming{x: b.x}
 	}
-	in.Arrival = Arrival{}
-	header, data, sum := f.Simple()
-	in.Seq, in.Slot, in.Detail, in.Type, in.Size, in.Cost = f.Seq(), f.Slot(), f.Detail(), f.Type(), len(data), wire.Cost(f.Size(), 1)
-	in.Since, in.refs, in.Checked, in.Ready, in.inPlace, in.sums[0] = since, 1, checked, true, true, sum
-	in.Carrier, in.Header, in.segments[0], in.Data, in.Sums = c, header, mempool.Segment{Bytes: data}, in.segments[:1], in.sums[:1]
-	return in
+	return b.x.records.incoming.take()
 }
 
 // Started reports whether the message was handed on.
@@ -206,13 +195,20 @@ func (in *Incoming) setWaiting(waiting bool) {
 
 // start hands a message on.
 func (in *Incoming) start() {
-	x := in.x
 	in.setWaiting(false)
-	if in.started = true; in.Type != wire.TypeSend && in.Type != wire.TypeReply && !in.finished {
-		x.replies.unanswered++
+	t := in.Type
+	if in.started = true; in.finished {
+		t = wire.TypeSend // it is owed nothing
 	}
-	x.terms.Traffic.MessagesIn++
-	x.terms.Traffic.BytesIn += uint64(in.Size)
+	in.x.countStarted(t, 1, in.Size)
+}
+
+func (x *Exchange) countStarted(t wire.Type, count, bytes int) {
+	if t == wire.TypeCall || t == wire.TypeReceipt {
+		x.replies.unanswered += count
+	}
+	x.terms.Traffic.MessagesIn += uint64(count)
+	x.terms.Traffic.BytesIn += uint64(bytes)
 }
 
 // unstart undoes start, for a request that must wait after all.
@@ -258,7 +254,7 @@ func (in *Incoming) release() {
 	}
 	in.free()
 	in.generation++
-	keepSpare(&in.x.records.incoming, in)
+	in.x.records.incoming.keep(in)
 }
 
 // Cancel tells a request's handler that its caller has left, or keeps it from starting.

@@ -104,51 +104,48 @@ func (o *Outbox) obstacle(op *Op, size int) error {
 
 // enqueue takes a request that has its room.
 func (o *Outbox) enqueue(ctx context.Context, b *body, op *Op) *Outgoing {
-	x := o.x
-	// Write at once unless more messages are likely to follow that could share the write.
-	direct := !o.crowd && (o.heard || o.retained+o.queue.length+o.calls.open == 0)
-	o.heard = false
-	m := x.newOutgoing(op.Type, op.Class, b)
-	if b.borrows {
-		op.Waiter.lend(m)
-	}
+	m := o.x.newOutgoing(op.Type, op.Class, b)
 	if m.Flags = op.Flags; op.Draft != nil {
-		op.Draft.Retain()
-		m.draft, m.features, m.charge = op.Draft, op.Features, m.charge+op.Draft.Size()
+		m.setDraft(op)
 	}
-	if op.Class <= Urgent {
+	alone := o.heard || o.retained+o.queue.length+o.calls.open == 0
+	if o.heard = false; op.Class <= Urgent {
 		o.room.used[op.Class].bytes += m.charge
-		x.replies.asked = true
+		o.x.replies.asked = true
 	} else if op.Class == Answer {
-		x.replies.add(m)
-		direct = x.Dispatch.last()
+		o.x.replies.add(m)
 	}
 	if op.Type != wire.TypeSend {
 		o.track(ctx, m, op)
 	}
-	lends := op.Waiter != nil && direct && o.calls.open == 1 && !x.opts.Place
-	direct = direct && !x.Dispatch.dispatching
 	var seq uint64
 	var port core.Port
-	if o.open && o.queue.length == 0 && op.Draft == nil && op.Class != Control && o.calls.carried < x.shared.MaxCalls {
-		seq, port = x.carrier.Offer(m)
-	}
-	if o.crowd && op.Waiter != nil && o.open {
-		o.sweepLater(ctx, m.call)
+	if o.open && o.queue.length == 0 && op.Draft == nil && op.Class != Control && o.calls.carried < o.x.shared.MaxCalls {
+		seq, port = o.x.carrier.Offer(m)
 	}
 	if seq != 0 {
 		o.hand(m, seq)
 	} else {
 		port = o.push(m, op.Priority)
 	}
-	switch {
-	case port == nil:
-	case lends:
-		op.Waiter.Port = port
-	default:
-		x.Write(port, direct)
+	if port != nil {
+		o.announce(port, op, alone)
 	}
 	return m
+}
+
+// announce sees to the write of a request. That is made at once, unless more messages are
+// likely to follow that could share it. alone says that none is under way, or one has just arrived.
+func (o *Outbox) announce(port core.Port, op *Op, alone bool) {
+	x, direct := o.x, alone && !o.crowd
+	if op.Class == Answer {
+		direct = x.Dispatch.last()
+	}
+	if op.Waiter != nil && direct && o.calls.open == 1 && !x.opts.Place {
+		op.Waiter.Port = port
+	} else {
+		x.Write(port, direct && !x.Dispatch.dispatching)
+	}
 }
 
 // push has a request wait for the carrier, and returns the port to tell.
@@ -286,7 +283,7 @@ func (o *Outbox) discard(m *Outgoing) {
 	}
 	o.dequeue(m)
 	o.x.discharge(m)
-	keepSpare(&o.x.records.outgoing, m)
+	o.x.records.outgoing.keep(m)
 }
 
 // Acknowledge forgets a request or a reply that the peer has.
@@ -304,7 +301,7 @@ func (o *Outbox) Acknowledge(m *Outgoing) {
 		o.retained--
 	}
 	o.x.discharge(m)
-	keepSpare(&o.x.records.outgoing, m)
+	o.x.records.outgoing.keep(m)
 }
 
 // Forget is for one that the carrier still has after it has detached.

@@ -34,8 +34,10 @@ const (
 )
 
 // An Outgoing is a message from when it is submitted until the peer has it. All its bytes are
-// its own copies, lie in buffers that it holds a reference to, or are borrowed.
+// its own copies, lie in buffers that it holds a reference to, or are borrowed. What every
+// message touches lies together, in four cache lines.
 type Outgoing struct {
+	storage
 	wire.Message
 	Size     int
 	Deadline core.Time
@@ -43,15 +45,19 @@ type Outgoing struct {
 	// Exposed is the carrier's: the message went out whole at least once.
 	Exposed bool
 
-	counted bool // Data holds references
-	class   Class
-	charge  int64   // to its class
-	copied  int64   // into a buffer, by the outbox
-	owner   *Waiter // of the plain segments, if they are borrowed
-	call    *call   // unless the carrier's reply will name it
-	queued
+	counted  bool // Data holds references
+	class    Class
+	charge   int64   // to its class
+	copied   int64   // into a buffer, by the outbox
+	owner    *Waiter // of the plain segments, if they are borrowed
+	call     *call   // unless the carrier's reply will name it
 	segments [3]mempool.Segment
-	storage
+	queued
+}
+
+// Cost returns what m takes of a window, if its data travels in its frame.
+func (m *Outgoing) Cost() int64 {
+	return wire.Cost(wire.SmallestMessage+8*len(m.Data)+len(m.Header)+m.Size, len(m.Data))
 }
 
 // A body is a message as its sender has it. Quick paths fill one in field by field: a literal
@@ -65,25 +71,25 @@ type body struct {
 }
 
 func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
-	m := takeSpare(&x.records.outgoing)
-	if m == nil {
-		m = new(Outgoing)
+	if len(x.records.outgoing) == 0 {
+		x.records.outgoing.put(new(Outgoing))
 	}
+	since, m := x.shared.stamp(), x.records.outgoing.take()
 	m.Type, m.Flags, m.Slot, m.Detail = t, 0, 0, 0
-	m.Deadline, m.Since, m.Exposed, m.class = 0, x.shared.stamp(), false, class
-	split, end := len(b.header), len(b.header)+b.size
-	if m.Size, m.charge = b.size, int64(recordSize+end); len(b.data) != 1 || end > len(m.small) || b.borrows {
-		if b.borrows {
-			m.borrow(b.header, b.data)
-		} else {
-			m.hold(b.header, b.data)
+	m.Deadline, m.Since, m.Exposed, m.class = 0, since, false, class
+	m.Size, m.charge = b.size, int64(recordSize+len(b.header)+b.size)
+	switch {
+	case b.borrows:
+		m.borrow(b.header, b.data)
+	case len(b.data) != 1 || len(b.header)+b.size > len(m.small):
+		m.hold(b.header, b.data)
+	default: // it all fits into the record
+		data := b.data[0].Bytes
+		if m.Header = m.Header[:0]; len(b.header) > 0 {
+			m.Header = append(m.small[len(data):][:0], b.header...)
 		}
-		return m
-	}
-	// It all fits into the record.
-	m.Header, m.segments[0], m.Data = m.small[:split], mempool.Segment{Bytes: m.small[split:end]}, m.segments[:1]
-	if copy(m.small[split:end], b.data[0].Bytes); len(b.header) > 0 {
-		copy(m.Header, b.header)
+		m.segments[0], m.Data = mempool.Segment{Bytes: m.small[:len(data)]}, m.segments[:1]
+		copy(m.small[:len(data)], data)
 	}
 	return m
 }

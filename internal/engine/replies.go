@@ -70,7 +70,15 @@ func (r *replyLedger) answerLimit() int64 {
 
 // allows reports whether a request of type t may start.
 func (r *replyLedger) allows(t wire.Type) bool {
-	return r.unanswered+r.count < r.x.shared.MaxCalls && r.bytes+r.answers < r.x.shared.fewReplies || r.allowsMore(t)
+	return r.surelyAllows() > 0 || r.allowsMore(t)
+}
+
+// surelyAllows returns how many requests may start, by a quick count that errs on the low side.
+func (r *replyLedger) surelyAllows() int {
+	if r.bytes+r.answers >= r.x.shared.fewReplies {
+		return 0
+	}
+	return r.x.shared.MaxCalls - r.unanswered - r.count
 }
 
 func (r *replyLedger) allowsMore(t wire.Type) bool {

@@ -90,7 +90,10 @@ func (o *Outbox) Try(ctx context.Context, header []byte, data []mempool.Segment,
 		b.data, copied, t.buffer, err = g.data, int64(plain), nil, o.check(op, size)
 	}
 	if o.tearUp(t); err == nil {
-		o.enqueue(ctx, &b, op).copied = copied
+		m := o.enqueue(ctx, &b, op)
+		if m.copied = copied; b.borrows {
+			op.Waiter.lend(m)
+		}
 	} else {
 		o.copier.done(x, copied)
 	}

@@ -83,19 +83,24 @@ const maxSpare = 4096
 
 // A record never changes exchanges, so whoever has one knows which lock guards it.
 type records struct {
-	outgoing []*Outgoing
-	incoming []*Incoming
+	outgoing spares[Outgoing]
+	incoming spares[Incoming]
 }
 
-func takeSpare[T any](spares *[]*T) (record *T) {
-	if last := len(*spares) - 1; last >= 0 {
-		record, *spares = (*spares)[last], (*spares)[:last]
-	}
+type spares[T any] []*T
+
+func (s *spares[T]) put(record *T) { *s = append(*s, record) }
+
+// take needs one to be there.
+func (s *spares[T]) take() *T {
+	record := (*s)[len(*s)-1]
+	*s = (*s)[:len(*s)-1]
 	return record
 }
 
-func keepSpare[T any](spares *[]*T, record *T) {
-	if len(*spares) < maxSpare {
-		*spares = append(*spares, record)
+// keep is put, unless there are enough.
+func (s *spares[T]) keep(record *T) {
+	if len(*s) < maxSpare {
+		*s = append(*s, record)
 	}
 }

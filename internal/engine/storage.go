@@ -19,8 +19,8 @@ var scratch [maxScratchShift - minScratchShift + 1]sync.Pool
 // so that small messages flow while large ones have the pool exhausted; windows and send
 // queues bound it.
 type storage struct {
-	borrowed *[]byte
 	small    [128]byte
+	borrowed *[]byte
 }
 
 // take returns an empty slice with room for n bytes.

@@ -10,7 +10,7 @@ import (
 // allocated in batches.
 type Views[T any] struct{ batches sync.Pool }
 
-const viewsPerBatch = 128
+const viewsPerBatch = 127
 
 type viewBatch[T any] struct {
 	used  int

@@ -25,16 +25,26 @@ func (r *Ring[T]) At(seq uint64) *T { return &r.slots[seq&uint64(len(r.slots)-1)
 
 // Push appends v and returns its number.
 func (r *Ring[T]) Push(v T) uint64 {
-	if r.Len() == len(r.slots) {
+	r.Reserve()
+	return r.Put(v)
+}
+
+// Reserve makes room for one Put. Unlike Push, each of the two is short enough to be inlined.
+func (r *Ring[T]) Reserve() {
+	if r.last-r.popped == uint64(len(r.slots)) {
 		r.grow()
 	}
+}
+
+// Put is Push after Reserve.
+func (r *Ring[T]) Put(v T) uint64 {
 	r.last++
 	*r.At(r.last) = v
 	return r.last
 }
 
-// Pass uses up the next number, as Push and then Pop would. The ring must be empty.
-func (r *Ring[T]) Pass() { r.last++; r.popped++ }
+// PassTo uses up the numbers before next, as Push and then Pop would. The ring must be empty.
+func (r *Ring[T]) PassTo(next uint64) { r.last, r.popped = next-1, next-1 }
 
 // Pop removes and returns the oldest entry. There must be one.
 func (r *Ring[T]) Pop() T {

@@ -43,7 +43,7 @@ func TestRingMatchesASlice(t *testing.T) {
 				if len(model) > 0 {
 					t.Skip()
 				}
-				r.Pass()
+				r.PassTo(r.First() + 1)
 				first++
 			},
 			"reset": func(t *rapid.T) {

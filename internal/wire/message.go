@@ -123,9 +123,6 @@ type Message struct {
 
 // AppendMessage appends m's frame.
 func AppendMessage(b []byte, m *Message, channel uint32, checksums bool) []byte {
-	if len(m.Data) == 1 && m.Flags == 0 {
-		return appendSimple(b, m, channel, checksums)
-	}
 	start := len(b)
 	b = append(b, make([]byte, tableOffset)...)
 	le.PutUint64(b[start+PrefixSize:], m.Seq)

@@ -136,14 +136,32 @@ func checkShortCut(t *testing.T, p []byte, checksums bool) {
 		if err != nil || size > len(f) || !f.Type().IsMessage() || f[9] != 0 || f.Segments() != 1 || f.Channel() != 1 {
 			break
 		}
-		header, data, sum := f.Simple()
-		if dataSize, dataSum := f.Segment(0); !bytes.Equal(header, f.Header()) || len(data) != dataSize || sum != dataSum {
-			t.Fatalf("%x has the parts %x, %x and %x", f[:size], header, data, sum)
+		header, data, rest := f.Simple()
+		dataSize, sum := f.Segment(0)
+		if !f.IsSimple(f.Type()) || !bytes.Equal(header, f.Header()) || len(data) != dataSize || f.SimpleSum() != sum || len(rest) != len(f)-size {
+			t.Fatalf("%x has the parts %x, %x and %x", f[:size], header, data, f.SimpleSum())
 		}
 		want += size
 	}
 	if got := MeasureSimple(p, 1, checksums); got != want {
 		t.Fatalf("the short cut takes %d bytes of %x, want %d", got, p, want)
+	}
+}
+
+func TestTheShortCutWritesTheSameBytes(t *testing.T) {
+	for _, checksums := range []bool{false, true} {
+		var want []byte
+		got := bytes.Repeat([]byte{0xff}, 1<<10)[:0]
+		for i, data := range []string{"", "abc", strings.Repeat("x", 300)} {
+			m := &Message{Type: TypeReceipt + Type(i), Seq: 1 << 40, Slot: 7, Detail: 9, Header: []byte(data[:len(data)/3]), Data: segments(data)}
+			got, want = AppendSimple(got, m, 5), AppendMessage(want, m, 5, checksums)
+		}
+		if checksums {
+			SumSimple(got)
+		}
+		if !bytes.Equal(got, want) {
+			t.Errorf("got %x, want %x", got, want)
+		}
 	}
 }
 

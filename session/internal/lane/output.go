@@ -73,7 +73,7 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 	var now core.Time
 	first := true
 	for ; ; first = false {
-		if !tracing && l.writeSmall(b, c, p.cfg.Host, &now) {
+		if !tracing && l.writeSimple(b, c, p.cfg.Host, &now) {
 			first = false
 		}
 		var queued *engine.Outgoing
@@ -129,28 +129,31 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 	return false
 }
 
-// writeSmall is the common case of writeHeads: a run of small messages that have their numbers.
-func (l *sender) writeSmall(b *core.Batch, c *core.Outlet, host core.Host, now *core.Time) (wrote bool) {
+// writeSimple is the common case of writeHeads: simple messages that have their numbers.
+func (l *sender) writeSimple(b *core.Batch, c *core.Outlet, host core.Host, now *core.Time) (wrote bool) {
 	if l.next > l.ring.Last() || b.Full() {
 		return false
 	}
-	frames, channel, maxBody, checksums := b.Frames, c.Channel.ID(), c.Link.MaxBody, c.Link.Checksums
+	frames, channel := b.Frames, c.Channel.ID()
 	for ; l.next <= l.ring.Last() && l.spent < l.limit && len(frames) < core.BatchBytes; l.next++ {
 		m := l.ring.At(l.next).m
-		if m.Size > maxBody || m.Flags != 0 {
+		if m.Size > c.Link.MaxBody || !m.IsSimple() {
 			break
 		}
 		if m.Deadline != 0 {
 			m.Detail = millisecondsLeft(m.Deadline, host, now)
 		}
-		start := len(frames)
-		frames = wire.AppendMessage(frames, &m.Message, channel, checksums)
-		l.spent, m.Exposed = l.spent+wire.Cost(len(frames)-start, len(m.Data)), true
+		l.spent, m.Exposed = l.spent+m.Cost(), true
+		frames = wire.AppendSimple(frames, &m.Message, channel)
 	}
-	if wrote = len(frames) > len(b.Frames); wrote {
-		b.Frames, l.risked, l.highest = frames, true, max(l.highest, l.next-1)
+	if len(frames) == len(b.Frames) {
+		return false
 	}
-	return wrote
+	if c.Link.Checksums {
+		wire.SumSimple(frames[len(b.Frames):])
+	}
+	b.Frames, l.risked, l.highest = frames, true, max(l.highest, l.next-1)
+	return true
 }
 
 // millisecondsLeft rounds up, so that the handler's deadline never precedes the caller's.

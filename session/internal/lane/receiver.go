@@ -121,11 +121,8 @@ func (p *Pair) ReceiveMessage(f wire.Frame, loan *mempool.Buffer, input *Input) 
 		in.SetBuffer(loan)
 		p.acks.need = ackNow
 	}
-	if !input.InPlace || in.Large || l.holding {
+	if p.prepare(in, input); in.Large || l.holding {
 		in.MoveOut()
-	}
-	if t != wire.TypeReply && in.Detail != 0 {
-		p.setDeadline(in, input)
 	}
 	if p.log.On() {
 		p.conn.Log.Trace("message received", append(messageFields(t, in.Seq, len(in.Header), len(in.Data), in.Size),
@@ -137,70 +134,76 @@ func (p *Pair) ReceiveMessage(f wire.Frame, loan *mempool.Buffer, input *Input) 
 	return nil
 }
 
-func (p *Pair) setDeadline(in *engine.Incoming, input *Input) {
+// prepare gives an arrival what depends on its read: a copy if it cannot stay there, and its deadline.
+func (p *Pair) prepare(in *engine.Incoming, input *Input) {
+	if !input.InPlace {
+		in.MoveOut()
+	}
+	if in.Type == wire.TypeReply || in.Detail == 0 {
+		return
+	}
 	if input.now == 0 {
 		input.now = p.cfg.Host.Now()
 	}
 	in.Deadline = input.now + time.Duration(in.Detail)*time.Millisecond
 }
 
-// ReceiveSimple is the common case of ReceiveMessage: a run of simple messages, with nothing
+// ReceiveSimple is the common case of ReceiveMessage: runs of simple messages, with nothing
 // before them still to come. It returns the frames from the first that is anything else.
-func (p *Pair) ReceiveSimple(frames []byte, input *Input) (rest []byte) {
+func (p *Pair) ReceiveSimple(frames wire.Frame, input *Input) (rest []byte) {
 	if !p.attached || p.closing || p.in[Requests].holding || p.log.On() {
 		return frames
 	}
-	inbox, checked := &p.x.In, p.conn.Link.Checksums
-	var answered uint64
-	for len(frames) >= wire.SmallestMessage {
-		f := wire.Frame(frames)
-		t, l := f.Type(), &p.in[Requests]
-		if t == wire.TypeReply {
-			l = &p.in[Replies]
-		}
-		if !t.IsMessage() || !f.IsSimple() || f.Seq() != l.pending.First() || l.pending.Len() > 0 || l.used >= l.toldLimit || int64(f.BodySize()) > p.cfg.MaxMessage {
+	for len(frames) > 0 && frames.Type().IsMessage() {
+		t, l := frames.Type(), &p.in[laneOfType(frames.Type())]
+		if l.pending.Len() > 0 {
 			break
 		}
-		in := inbox.NewSimple(p, f, checked)
-		if frames = frames[f.Size():]; !input.InPlace {
-			in.MoveOut()
+		var run engine.Run
+		run.Frames, run.Seq, run.Credit = frames, l.pending.First(), l.toldLimit-l.used
+		run.MaxSize, run.Checked = p.cfg.MaxMessage, p.conn.Link.Checksums
+		first := p.x.In.NewRun(p, &run, &l.held)
+		if frames = run.Frames; first == nil {
+			break
 		}
-		l.pending.Pass()
-		l.hold(in)
-		if input.Turn.Messages++; t == wire.TypeSend || in.Size >= engine.CopyBelow {
+		l.count(first, l.toldLimit-l.used-run.Credit)
+		l.pending.PassTo(run.Seq)
+		if input.Turn.Messages += int(run.Seq - first.Seq); t == wire.TypeSend || run.Largest >= engine.CopyBelow {
 			p.acks.need = max(p.acks.need, ackReminded)
 		}
-		if err := inbox.Open(in); err != nil {
-			p.reject(l, in, err)
-			return frames
+		if t != wire.TypeReply {
+			p.slotReused(first)
 		}
-		if t == wire.TypeReply {
-			answered = max(answered, inbox.Answer(in))
-			continue
+		if !input.InPlace || t != wire.TypeReply && run.Details != 0 {
+			for in := first; in != nil; in = in.Held.Next() {
+				p.prepare(in, input)
+			}
 		}
-		if p.slotReused(in); in.Detail != 0 {
-			p.setDeadline(in, input)
+		answered, rejected, err := p.x.In.ArriveRun(first)
+		if answered != 0 {
+			p.answered(answered)
 		}
-		inbox.Arrive(in)
-	}
-	if answered != 0 {
-		p.answered(answered)
+		if err != nil {
+			p.reject(l, rejected, err)
+			break
+		}
 	}
 	return frames
 }
 
-func (l *receiver) hold(in *engine.Incoming) {
-	l.used, l.taken = l.used+in.Cost, l.taken+in.Cost
-	if l.held.Push(&in.Held, in); l.unfinished == nil {
-		l.unfinished = in
+// count is for first and those that follow it in held.
+func (l *receiver) count(first *engine.Incoming, cost int64) {
+	if l.used, l.taken = l.used+cost, l.taken+cost; l.unfinished == nil {
+		l.unfinished = first
 	}
 }
 
 // enter counts an arrival. a is nil for one that is whole.
 func (l *receiver) enter(in *engine.Incoming, a *arrival) {
-	l.hold(in)
+	l.held.Push(&in.Held, in)
+	l.count(in, in.Cost)
 	if in.Ready = a == nil && l.pending.Len() == 0; in.Ready {
-		l.pending.Pass()
+		l.pending.PassTo(in.Seq + 1)
 		return
 	}
 	if a == nil {

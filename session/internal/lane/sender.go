@@ -63,12 +63,17 @@ func messageFields(t wire.Type, seq uint64, header, segments, size int) []zap.Fi
 }
 
 func (p *Pair) number(l *sender, m *engine.Outgoing) uint64 {
+	l.ring.Reserve()
+	m.Seq = l.ring.Put(entry{m: m})
 	p.Traffic.MessagesOut++
-	p.Traffic.BytesOut += uint64(m.Size)
-	if p.log.On() {
-		p.log.Trace("message queued", messageFields(m.Type, l.ring.Last()+1, len(m.Header), len(m.Data), m.Size)...)
+	if p.Traffic.BytesOut += uint64(m.Size); p.log.On() {
+		p.traceQueued(m)
 	}
-	return l.ring.Push(entry{m: m})
+	return m.Seq
+}
+
+func (p *Pair) traceQueued(m *engine.Outgoing) {
+	p.log.Trace("message queued", messageFields(m.Type, m.Seq, len(m.Header), len(m.Data), m.Size)...)
 }
 
 func (p *Pair) nextQueued() *engine.Outgoing {
@@ -89,7 +94,7 @@ func (p *Pair) Offer(m *engine.Outgoing) (seq uint64, port core.Port) {
 	if p.sealed || p.conn == nil || m.Size > p.conn.Link.MaxBody || l.ahead >= min(maxAhead, l.limit-l.spent) {
 		return 0, nil
 	}
-	l.ahead += wire.Cost(wire.SmallestMessage+8*len(m.Data)+len(m.Header)+m.Size, len(m.Data))
+	l.ahead += m.Cost()
 	if seq = p.number(l, m); p.queued {
 		return seq, nil
 	}
@@ -98,8 +103,7 @@ func (p *Pair) Offer(m *engine.Outgoing) (seq uint64, port core.Port) {
 
 // Reply implements engine.Carrier.
 func (p *Pair) Reply(m *engine.Outgoing, direct bool) {
-	m.Seq = p.number(&p.out[Replies], m)
-	if !p.queued {
+	if p.number(&p.out[Replies], m); !p.queued {
 		p.Wake(direct)
 	}
 	if (p.acks.probed != 0 || p.closing) && !p.settling { // somebody waits to hear that it is handled

@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"github.com/goxio/goxio/internal/chain"
+	"github.com/goxio/goxio/internal/wire"
+	"github.com/goxio/goxio/mempool"
+)
+
+// This file takes in a run of simple messages, and asks once for the run what is otherwise
+// asked for each. Whatever is out of the ordinary goes on to Arrive.
+
+// A Run is what a carrier says, and learns, of simple messages that have one type and follow each other.
+type Run struct {
+	Frames  wire.Frame // it starts them, and NewRun leaves what follows it
+	Seq     uint64     // the number that comes next
+	Credit  int64      // what is left of the window, which the last message may overdraw
+	MaxSize int64
+	Checked bool
+
+	Largest int    // of the messages' sizes
+	Details uint32 // zero if all of theirs are
+}
+
+// NewRun is New for each message of a run, which it reads and appends to the carrier's list.
+// It returns nil if there is none.
+func (b *Inbox) NewRun(c Carrier, run *Run, held *chain.List[Incoming]) (first *Incoming) {
+	for t := run.Frames.Type(); run.Frames.IsSimple(t) && run.Frames.Seq() == run.Seq && run.Credit > 0; run.Seq++ {
+		if int64(run.Frames.BodySize()) > run.MaxSize {
+			break
+		}
+		in := b.record()
+		f := run.Frames
+		in.Arrival = Arrival{}
+		in.sums[0], in.Seq, in.Slot, in.Detail, in.Type = f.SimpleSum(), f.Seq(), f.Slot(), f.Detail(), t
+		in.Size, in.Cost, in.Since, in.refs, in.Checked, in.Ready, in.inPlace = f.BodySize(), wire.Cost(f.Size(), 1), b.since, 1, run.Checked, true, true
+		run.Credit, run.Largest, run.Details = run.Credit-in.Cost, max(run.Largest, in.Size), run.Details|in.Detail
+		header, data, rest := f.Simple()
+		in.Carrier, in.Header, in.segments[0], in.Data, in.Sums = c, header, mempool.Segment{Bytes: data}, in.segments[:1], in.sums[:1]
+		run.Frames = rest
+		if held.Push(&in.Held, in); first == nil {
+			first = in
+		}
+	}
+	return first
+}
+
+// ArriveRun is Open and Arrive for the messages from NewRun. It stops at one that Open rejects.
+// answered is the highest number of a request that they reply to, or 0.
+func (b *Inbox) ArriveRun(in *Incoming) (answered uint64, rejected *Incoming, err error) {
+	x, o := b.x, &b.x.Out
+	if o.heard = true; in.Type != wire.TypeReply && x.opts.Inline {
+		in = b.startRun(in)
+	}
+	for next := in; next != nil; {
+		in, next = next, next.Held.Next()
+		if err := b.Open(in); err != nil {
+			return answered, in, err
+		}
+		var c *call
+		if in.Type == wire.TypeReply {
+			c = o.calls.bySlot(in.Slot, in.Detail)
+		}
+		if c != nil {
+			answered = max(answered, c.seq)
+		}
+		if c == nil || !c.open || c.kind != wire.TypeCall || in.Role != Payload || b.replies.messages.Len() > 0 {
+			b.Arrive(in)
+			continue
+		}
+		in.started = true
+		x.countStarted(wire.TypeReply, 1, in.Size)
+		o.conclude(c, in, nil)
+		o.letGo(c)
+	}
+	return answered, nil, nil
+}
+
+// startRun starts the requests that need only a place in the next batch of inline code, and returns the rest.
+func (b *Inbox) startRun(in *Incoming) (rest *Incoming) {
+	x, d := b.x, &b.x.Dispatch
+	if x.Lasting() || b.requests.gate.Throttle() != nil || b.discarding != nil || b.requests.messages.Len()+b.replies.messages.Len() > 0 {
+		return in
+	}
+	t, room := in.Type, min(d.maxInline-d.inlineRequests, x.replies.surelyAllows())
+	var count, bytes int
+	for ; in != nil && count < room; in = in.Held.Next() {
+		in.started, count, bytes = true, count+1, bytes+in.Size
+		d.addTask(in)
+	}
+	d.inlineRequests += count
+	x.countStarted(t, count, bytes)
+	return in
+}
