@@ -147,7 +147,7 @@ func (b *Inbox) answer(reply *Incoming) {
 	out := &b.x.Out
 	if reply.Type == wire.TypeReply {
 		reply.start()
-		out.answer(reply)
+		out.answer(out.callOf(reply), reply)
 	} else if reply.Void {
 		reply.release()
 	} else if !b.answerByTid(reply) {

@@ -83,9 +83,8 @@ func (o *Outbox) awaitsTids() bool {
 // Awaits reports whether a call waits for a message with this tid.
 func (o *Outbox) Awaits(tid uint64) bool { return o.awaiting(tid) != nil }
 
-// answer ends the call that one of the carrier's own replies is for.
-func (o *Outbox) answer(reply *Incoming) {
-	c := o.callOf(reply)
+// answer ends the call that one of the carrier's own replies is for. c is nil if there is none.
+func (o *Outbox) answer(c *call, reply *Incoming) {
 	if c == nil {
 		reply.release()
 		return

@@ -81,14 +81,17 @@ func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
 	switch {
 	case b.borrows:
 		m.borrow(b.header, b.data)
-	case len(b.data) != 1 || len(b.header)+b.size > len(m.small):
+	case len(b.data) > 1 || len(b.header)+b.size > len(m.small):
 		m.hold(b.header, b.data)
 	default: // it all fits into the record
-		data := b.data[0].Bytes
+		var data []byte
+		if m.Data = m.segments[:len(b.data)]; len(b.data) > 0 {
+			data = b.data[0].Bytes
+		}
 		if m.Header = m.Header[:0]; len(b.header) > 0 {
 			m.Header = append(m.small[len(data):][:0], b.header...)
 		}
-		m.segments[0], m.Data = mempool.Segment{Bytes: m.small[:len(data)]}, m.segments[:1]
+		m.segments[0] = mempool.Segment{Bytes: m.small[:len(data)]}
 		copy(m.small[:len(data)], data)
 	}
 	return m

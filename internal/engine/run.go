@@ -24,23 +24,23 @@ type Run struct {
 // NewRun is New for each message of a run, which it reads and appends to the carrier's list.
 // It returns nil if there is none.
 func (b *Inbox) NewRun(c Carrier, run *Run, held *chain.List[Incoming]) (first *Incoming) {
-	for t := run.Frames.Type(); run.Frames.IsSimple(t) && run.Frames.Seq() == run.Seq && run.Credit > 0; run.Seq++ {
-		if int64(run.Frames.BodySize()) > run.MaxSize {
-			break
-		}
+	t, frames := run.Frames.Type(), run.Frames
+	for ; frames.IsSimple(t) && frames.Seq() == run.Seq && run.Credit > 0 && int64(frames.BodySize()) <= run.MaxSize; run.Seq++ {
 		in := b.record()
-		f := run.Frames
+		segments, cost := frames.Segments()&1, frames.Cost()
+		size, sum := frames.SimpleSegment()
+		slot, detail := frames.Slot(), frames.Detail()
+		header, data, rest := frames.Simple()
+		run.Credit, run.Largest, run.Details, frames = run.Credit-cost, max(run.Largest, size), run.Details|detail, rest
 		in.Arrival = Arrival{}
-		in.sums[0], in.Seq, in.Slot, in.Detail, in.Type = f.SimpleSum(), f.Seq(), f.Slot(), f.Detail(), t
-		in.Size, in.Cost, in.Since, in.refs, in.Checked, in.Ready, in.inPlace = f.BodySize(), wire.Cost(f.Size(), 1), b.since, 1, run.Checked, true, true
-		run.Credit, run.Largest, run.Details = run.Credit-in.Cost, max(run.Largest, in.Size), run.Details|in.Detail
-		header, data, rest := f.Simple()
-		in.Carrier, in.Header, in.segments[0], in.Data, in.Sums = c, header, mempool.Segment{Bytes: data}, in.segments[:1], in.sums[:1]
-		run.Frames = rest
+		in.Type, in.Seq, in.Slot, in.Detail, in.Size, in.Cost, in.sums[0] = t, run.Seq, slot, detail, size, cost, sum
+		in.Since, in.refs, in.Checked, in.Ready, in.inPlace = b.since, 1, run.Checked, true, true
+		in.Carrier, in.Header, in.segments[0], in.Data, in.Sums = c, header, mempool.Segment{Bytes: data}, in.segments[:segments], in.sums[:segments]
 		if held.Push(&in.Held, in); first == nil {
 			first = in
 		}
 	}
+	run.Frames = frames
 	return first
 }
 
@@ -56,21 +56,21 @@ func (b *Inbox) ArriveRun(in *Incoming) (answered uint64, rejected *Incoming, er
 		if err := b.Open(in); err != nil {
 			return answered, in, err
 		}
-		var c *call
-		if in.Type == wire.TypeReply {
-			c = o.calls.bySlot(in.Slot, in.Detail)
+		if in.Type != wire.TypeReply {
+			b.Arrive(in)
+			continue
 		}
+		c := o.calls.bySlot(in.Slot, in.Detail)
 		if c != nil {
 			answered = max(answered, c.seq)
 		}
-		if c == nil || !c.open || c.kind != wire.TypeCall || in.Role != Payload || b.replies.messages.Len() > 0 {
+		if b.replies.messages.Len() > 0 {
 			b.Arrive(in)
 			continue
 		}
 		in.started = true
 		x.countStarted(wire.TypeReply, 1, in.Size)
-		o.conclude(c, in, nil)
-		o.letGo(c)
+		o.answer(c, in)
 	}
 	return answered, nil, nil
 }

@@ -133,13 +133,17 @@ func checkShortCut(t *testing.T, p []byte, checksums bool) {
 	for {
 		f := Frame(p[want:])
 		size, err := Measure(f, checksums)
-		if err != nil || size > len(f) || !f.Type().IsMessage() || f[9] != 0 || f.Segments() != 1 || f.Channel() != 1 {
+		if err != nil || size > len(f) || !f.Type().IsMessage() || f[9] != 0 || f.Segments() > 1 || f.Channel() != 1 {
 			break
 		}
 		header, data, rest := f.Simple()
-		dataSize, sum := f.Segment(0)
-		if !f.IsSimple(f.Type()) || !bytes.Equal(header, f.Header()) || len(data) != dataSize || f.SimpleSum() != sum || len(rest) != len(f)-size {
-			t.Fatalf("%x has the parts %x, %x and %x", f[:size], header, data, f.SimpleSum())
+		var wantSum uint32
+		if f.Segments() > 0 {
+			_, wantSum = f.Segment(0)
+		}
+		dataSize, sum := f.SimpleSegment()
+		if !f.IsSimple(f.Type()) || !bytes.Equal(header, f.Header()) || len(data) != dataSize || sum != wantSum || len(rest) != len(f)-size {
+			t.Fatalf("%x has the parts %x, %x and %x", f[:size], header, data, sum)
 		}
 		want += size
 	}
@@ -148,12 +152,19 @@ func checkShortCut(t *testing.T, p []byte, checksums bool) {
 	}
 }
 
+func simpleMessages() []*Message {
+	all := []*Message{{Type: TypeSend, Header: []byte("no data")}}
+	for i, data := range []string{"", "abc", strings.Repeat("x", 300)} {
+		all = append(all, &Message{Type: TypeReceipt + Type(i), Seq: 1 << 40, Slot: 7, Detail: 9, Header: []byte(data[:len(data)/3]), Data: segments(data)})
+	}
+	return append(all, &Message{Type: TypeReply})
+}
+
 func TestTheShortCutWritesTheSameBytes(t *testing.T) {
-	for _, checksums := range []bool{false, true} {
+	for room := range 1 << 10 {
 		var want []byte
-		got := bytes.Repeat([]byte{0xff}, 1<<10)[:0]
-		for i, data := range []string{"", "abc", strings.Repeat("x", 300)} {
-			m := &Message{Type: TypeReceipt + Type(i), Seq: 1 << 40, Slot: 7, Detail: 9, Header: []byte(data[:len(data)/3]), Data: segments(data)}
+		got, checksums := bytes.Repeat([]byte{0xff}, room)[:0], room%2 == 0
+		for _, m := range simpleMessages() {
 			got, want = AppendSimple(got, m, 5), AppendMessage(want, m, 5, checksums)
 		}
 		if checksums {
@@ -167,8 +178,8 @@ func TestTheShortCutWritesTheSameBytes(t *testing.T) {
 
 func TestTheShortCutAgreesUnderEveryBitFlip(t *testing.T) {
 	var run []byte
-	for _, data := range []string{"", "abc", strings.Repeat("x", 300)} {
-		run = AppendMessage(run, &Message{Type: TypeCall, Header: []byte(data[:len(data)/3]), Data: segments(data)}, 1, true)
+	for _, m := range simpleMessages() {
+		run = AppendMessage(run, m, 1, true)
 	}
 	if got := MeasureSimple(run, 1, true); got != len(run) {
 		t.Fatalf("it takes %d of %d bytes", got, len(run))
