@@ -29,7 +29,7 @@ type Turn struct {
 	// Waking counts the Callers that have yet to run. It stays zero unless MayRun.
 	Waking sync.WaitGroup
 
-	// Write, if set, writes what the link has to say so far, ahead of the turn's end.
+	// Write, if set, may write what the link has to say so far, ahead of the turn's end.
 	Write func()
 
 	activity atomic.Uint32

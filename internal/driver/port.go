@@ -35,7 +35,7 @@ func (h *Host) drive(handle transport.Handle, link core.Link) { go h.start(handl
 func (h *Host) start(handle transport.Handle, link core.Link) *port {
 	p := &port{host: h, handle: handle, link: link, info: handle.Info()}
 	p.drainLater, p.resumeLater, p.loopLater = p.drain, p.resume, p.loop
-	p.turn.Write = func() { p.flushIfDirty() }
+	p.turn.Write = p.writeEarly
 	p.writerFree, p.resumed = make(chan struct{}, 1), make(chan struct{}, 1)
 	if p.info.Pollable && h.maxSpinners > 0 {
 		p.spinLimit = h.cfg.Poll

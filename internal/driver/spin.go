@@ -78,6 +78,13 @@ func (p *port) spin(c *caller) (got, drained bool) {
 	return false, true
 }
 
+// writeEarly gains only while both ends have a core. A peer that shares this one would interrupt the turn.
+func (p *port) writeEarly() {
+	if p.spinning && !p.sharing {
+		p.flushIfDirty()
+	}
+}
+
 func (p *port) stretched(d time.Duration) time.Duration {
 	return d * max(1, p.spinLimit/usualSpinLimit)
 }
