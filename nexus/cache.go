@@ -79,7 +79,7 @@ func (c *cache) Close(cause error) {
 func (c *cache) add(key core.LinkKey, serve core.Acceptor) *nexus {
 	c.handles++
 	n := &nexus{cache: c, cfg: &c.cfg, key: key, serve: serve, channels: map[uint32]*channel{}}
-	n.info.Handle = c.handles
+	n.info.Handle, n.in.recent = c.handles, make([]*channel, 1)
 	n.log = c.cfg.Log.With(zap.Uint64("handle", c.handles))
 	if serve == nil {
 		n.info.ID = c.cfg.Host.Random()

@@ -3,6 +3,7 @@ package nexus
 import (
 	"fmt"
 	"math"
+	"math/bits"
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/wire"
@@ -36,7 +37,8 @@ type reader struct {
 	verify  bool
 	sum     uint32
 
-	recent *channel // of the last frame
+	// recent spares a frame the lock and the map. A channel's place is its id modulo the length, a power of two.
+	recent []*channel
 }
 
 func (n *nexus) Next() (direct []byte, limit int) {
@@ -152,16 +154,23 @@ func ordinary(f wire.Frame) bool {
 
 // lookUp may return a channel that went with its link a moment ago; streams expect that.
 func (n *nexus) lookUp(id uint32) *channel {
-	if ch := n.in.recent; ch != nil && ch.id == id {
+	if ch := *n.in.place(id); ch != nil && ch.id == id {
 		return ch
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.in.recent = n.channels[id]; n.in.recent != nil && !n.in.recent.known {
-		n.in.recent = nil
+	ch := n.channels[id]
+	if ch == nil || !ch.known {
+		return nil
 	}
-	return n.in.recent
+	if len(n.channels) > len(n.in.recent) {
+		n.in.recent = make([]*channel, 1<<bits.Len(uint(len(n.channels))))
+	}
+	*n.in.place(id) = ch
+	return ch
 }
+
+func (in *reader) place(id uint32) **channel { return &in.recent[int(id)&(len(in.recent)-1)] }
 
 func (n *nexus) special(f wire.Frame, turn *core.Turn) error {
 	switch t := f.Type(); {
@@ -179,13 +188,12 @@ func (n *nexus) special(f wire.Frame, turn *core.Turn) error {
 		n.receiveBeat(f)
 		return nil
 	case f.Has(wire.FlagOpen):
-		n.in.recent = nil
 		return n.admit(f)
 	case t == wire.TypeChunk:
 		return n.startChunk(f, turn)
 	case t == wire.TypeDetach:
 		ch := n.lookUp(f.Channel())
-		if n.in.recent = nil; ch == nil {
+		if *n.in.place(f.Channel()) = nil; ch == nil {
 			return nil
 		}
 		return ch.receiveDetach(f)

@@ -2,6 +2,7 @@ package session
 
 import (
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/prefetch"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 	"github.com/goxio/goxio/session/internal/lane"
@@ -11,6 +12,8 @@ import (
 
 func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Turn) (err error) {
 	s := c.s
+	prefetch.All(&s.lanes)
+	prefetch.All(s.exchange.Load())
 	x := s.lock()
 	s.lanes.Touch()
 	input := lane.Input{Turn: turn, InPlace: x.In.Begin(turn)}

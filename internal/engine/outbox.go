@@ -41,6 +41,7 @@ var ErrTidInUse = errors.New("another call on this connection has tid")
 // only when it can write it, so that priorities and cancellations act until then.
 type Outbox struct {
 	x        *Exchange
+	retained int // requests that were taken, and are not yet acknowledged
 	queue    queue
 	control  *Outgoing
 	room     room
@@ -62,7 +63,6 @@ type Outbox struct {
 	// The carrier numbers what it takes. Only handled speaks for one-way messages, of which
 	// all but answers are owed.
 	taken, handled, lastOneWay, lastOwed uint64
-	retained                             int // taken, and not yet acknowledged
 
 	heard bool // a message has arrived since the last direct write
 	crowd bool // the last batch of replies woke several callers

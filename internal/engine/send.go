@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/goxio/goxio/internal/core"
+	"github.com/goxio/goxio/internal/prefetch"
 	"github.com/goxio/goxio/internal/wire"
 	"github.com/goxio/goxio/mempool"
 )
@@ -24,7 +25,9 @@ func (o *Outbox) Send(ctx context.Context, header []byte, data []mempool.Segment
 		return core.NotSent(core.ContextError(ctx))
 	}
 	if x := o.x; b.plain <= x.shared.Small {
-		x.mu.Lock()
+		if x.mu.Lock(); o.retained == 0 { // it may have been idle for long
+			prefetch.All(x)
+		}
 		if !o.unhindered(op, b.size) || !o.room.fits(op.Class) || op.Tid != 0 && o.calls.byTid(op.Tid) != nil {
 			if err := o.obstacle(op, b.size); err != nil {
 				if x.mu.Unlock(); wait && errors.Is(err, core.ErrNoRoom) {

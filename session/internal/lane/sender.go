@@ -7,6 +7,7 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/engine"
+	"github.com/goxio/goxio/internal/prefetch"
 	"github.com/goxio/goxio/internal/ring"
 	"github.com/goxio/goxio/internal/wire"
 )
@@ -91,6 +92,9 @@ const maxAhead = 256 << 10
 // Offer implements engine.Carrier.
 func (p *Pair) Offer(m *engine.Outgoing) (seq uint64, port core.Port) {
 	l := &p.out[Requests]
+	if l.ahead == 0 {
+		prefetch.All(p)
+	}
 	if p.sealed || p.conn == nil || m.Size > p.conn.Link.MaxBody || l.ahead >= min(maxAhead, l.limit-l.spent) {
 		return 0, nil
 	}
