@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -108,16 +109,26 @@ func (o *Outbox) answer(c *call, reply *Incoming) {
 
 // abandon fails an open call now, and tells the peer if it has heard of it.
 func (o *Outbox) abandon(c *call, cause error) {
-	exposed := c.queued == nil
+	// A cancellation's cause may be that some other deadline passed.
+	exposed, expired := c.queued == nil, errors.Is(cause, context.DeadlineExceeded) && !errors.Is(cause, context.Canceled)
+	cause = o.explain(cause)
 	if m := c.queued; m != nil {
 		o.discard(m)
 	} else if c.carried {
-		// A cancellation's cause may be that some other deadline passed.
-		c.expired = errors.Is(cause, context.DeadlineExceeded) && !errors.Is(cause, context.Canceled)
-		exposed = o.x.carrier.Exposed(c.seq)
+		c.expired, exposed = expired, o.x.carrier.Exposed(c.seq)
 		o.x.carrier.Withdraw(c.seq, c.expired)
 	}
-	o.conclude(c, nil, core.Failure(exposed, o.fault.Explain(cause)))
+	o.conclude(c, nil, core.Failure(exposed, cause))
+}
+
+// explain adds to a call's cause of failure the link's fault or, to a timeout, what holds the exchange up.
+func (o *Outbox) explain(cause error) error {
+	if o.fault.First == nil && errors.Is(cause, context.DeadlineExceeded) {
+		if wait := o.x.callsWait(); wait != nil {
+			return fmt.Errorf("%w; waiting for %s: see %s", cause, wait.Text, wait.Setting)
+		}
+	}
+	return o.fault.Explain(cause)
 }
 
 // abandonAll fails the calls that match, in the order in which they were taken or queued.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"time"
 
 	"go.uber.org/zap"
@@ -160,11 +161,21 @@ type waitingCarrier interface {
 }
 
 func (x *Exchange) allWaits() [5]*Wait {
-	all := [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting()}
+	arrivals, departures := x.carrierWaits()
+	return [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting(), arrivals, departures}
+}
+
+func (x *Exchange) carrierWaits() (arrivals, departures *Wait) {
 	if c, ok := x.carrier.(waitingCarrier); ok {
-		all[3], all[4] = c.Waits()
+		return c.Waits()
 	}
-	return all
+	return nil, nil
+}
+
+// callsWait returns the wait that is likeliest to hold up this end's calls, or nil.
+func (x *Exchange) callsWait() *Wait {
+	arrivals, departures := x.carrierWaits()
+	return cmp.Or(x.In.Waiting(true), arrivals, departures, x.Out.Waiting())
 }
 
 // TraceWaits logs the waits that have begun or ended. The caller holds the lock, and has seen that tracing is on.
