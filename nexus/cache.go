@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -15,7 +16,8 @@ import (
 
 // A cache holds every nexus of an endpoint. Its lock is taken before a nexus's.
 type cache struct {
-	cfg core.LinkConfig
+	cfg              core.LinkConfig
+	failedHandshakes atomic.Uint64
 
 	mu      sync.Mutex
 	shared  map[core.LinkKey]*nexus

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"go.uber.org/zap"
@@ -90,6 +91,9 @@ func (n *nexus) fail(cause error) {
 	if n.state == Closed {
 		return
 	}
+	if n.serve != nil && n.state <= Setup {
+		n.warnOfHandshake(cause)
+	}
 	if errors.Is(cause, io.EOF) {
 		cause = fmt.Errorf("the peer closed the link: %w", cause)
 		if n.state == Setup && n.serve == nil && n.info.Remote.Scheme == transport.TCP {
@@ -124,6 +128,16 @@ func (n *nexus) fail(cause error) {
 			ch.lose(cause, nil)
 		}
 	})
+}
+
+// warnOfHandshake passes over a peer that merely hung up, as a health check does.
+func (n *nexus) warnOfHandshake(cause error) {
+	if errors.Is(cause, io.EOF) || errors.Is(cause, syscall.ECONNRESET) || errors.Is(cause, core.ErrClosed) {
+		return
+	}
+	if count := n.cache.failedHandshakes.Add(1); trace.Worth(count) {
+		n.log.Warn("handshake failed", zap.Stringer("remote", n.info.Remote), zap.Uint64("failures", count), zap.Error(cause))
+	}
 }
 
 // hangUp tells the peer why the link ends, as far as the link still works.

@@ -13,6 +13,7 @@ import (
 	"github.com/goxio/goxio/internal/backoff"
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/sessionapi"
+	"github.com/goxio/goxio/internal/transport/secure"
 )
 
 // ClientConfig configures a Client. The zero value is usable.
@@ -48,8 +49,12 @@ func (e *Endpoint) NewClient(cfg ClientConfig, uris ...string) (*Client, error) 
 	if cfg.HedgeAfter < 0 {
 		return nil, errors.New("xio: ClientConfig.HedgeAfter is negative")
 	}
-	if _, err := parseAddresses(uris); err != nil {
+	addrs, err := parseAddresses(uris)
+	if err != nil {
 		return nil, err
+	}
+	if err := secure.Check(e.parts.Config.TLS); err != nil && slices.ContainsFunc(addrs, isTLS) {
+		return nil, fmt.Errorf("xio: %w", err)
 	}
 	cfg.Dial.Data = bytes.Clone(cfg.Dial.Data)
 	c := &Client{endpoint: e, cfg: cfg, sessions: map[*Session]struct{}{}}

@@ -11,7 +11,8 @@ import (
 
 // Call is Session.Call on the best server. It goes on to another only if the call was not
 // sent, so it never runs twice. While no server is up it waits, at most for
-// Config.FailFastAfter or else Config.ResumeWindow; but not if they have all rejected the client.
+// Config.FailFastAfter or else Config.ResumeWindow; but not if they have all rejected the client,
+// or failed the checks of TLS.
 func (c *Client) Call(ctx context.Context, m Message) (*Reply, error) {
 	return c.run(ctx, &m, &Op{}, nil)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/goxio/goxio/internal/core"
 	"github.com/goxio/goxio/internal/sessionapi"
+	"github.com/goxio/goxio/internal/transport/secure"
 )
 
 // This file chooses a Client's server. Client.mu guards all of it.
@@ -20,7 +21,7 @@ type server struct {
 	changes uint64
 	up      bool
 	fault   error // why it is not up; nil during the first try
-	refused bool  // it answered, and would not have us
+	refused bool  // it answered, and one end would not have the other
 	load    load
 }
 
@@ -28,7 +29,7 @@ func (v *server) change(change sessionapi.Change) {
 	v.changes++
 	v.up, v.fault = change.Kind == sessionapi.ChangeUp, change.Err
 	_, rejected := errors.AsType[*RejectError](v.fault)
-	v.refused = rejected || errors.Is(v.fault, ErrMissingFeatures) || errors.Is(v.fault, ErrVersion)
+	v.refused = rejected || errors.Is(v.fault, ErrMissingFeatures) || errors.Is(v.fault, ErrVersion) || secure.IsRefusal(v.fault)
 }
 
 const (

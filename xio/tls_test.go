@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net"
 	"path/filepath"
 	"runtime"
@@ -13,6 +14,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/goxio/goxio/internal/testca"
 	"github.com/goxio/goxio/xio"
@@ -128,6 +132,50 @@ func wantText(t *testing.T, err error, text string) {
 	}
 }
 
+// clientCall returns why a Client's call fails, which must not be that it has waited.
+func clientCall(t *testing.T, config *tls.Config, uri string) error {
+	client, err := tlsEndpoint(t, config, nil).NewClient(xio.ClientConfig{}, uri)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	if _, err = client.Call(ctx, xio.Message{}); ctx.Err() != nil {
+		t.Errorf("the client waited for a server that will not have it: %v", err)
+	}
+	return err
+}
+
+func TestAListenerWarnsOfFailedHandshakes(t *testing.T) {
+	ca := testca.New(t)
+	core, logs := observer.New(zap.WarnLevel)
+	server := endpoint(t, xio.Config{TLS: ca.Config("server"), Logger: zap.New(core)})
+	uri := listen(t, server, xio.Handler{}, anyTLS)[0]
+	refused := func(want uint64) {
+		t.Helper()
+		eventually(t, "the link has ended", func() bool { return server.Snapshot().Totals.LinksRefused.Count == want })
+	}
+	probe, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(uri, "tls://"))
+	must(t, err)
+	must(t, probe.Close()) // as a health check would
+	refused(1)
+	stranger := tlsEndpoint(t, testca.New(t).Config("stranger"), nil)
+	for i := range uint64(5) {
+		_, err := stranger.Dial(t.Context(), uri)
+		wantText(t, err, "unknown authority")
+		refused(2 + i)
+	}
+	var counts []any
+	for _, line := range logs.FilterMessage("handshake failed").FilterFieldKey("remote").All() {
+		if counts = append(counts, line.ContextMap()["failures"]); !strings.Contains(fmt.Sprint(line.ContextMap()["error"]), "bad certificate") {
+			t.Errorf("it logged %v", line.ContextMap())
+		}
+	}
+	if got := fmt.Sprint(counts); got != "[1 2 4]" {
+		t.Errorf("it warned at the failures %s", got)
+	}
+}
+
 func TestTLSRefusesStrangers(t *testing.T) {
 	ca := testca.New(t)
 	uri := whoami(t, tlsEndpoint(t, ca.Config("server"), nil), xio.ListenConfig{Accept: func(_ context.Context, o *xio.Offer) error {
@@ -150,7 +198,7 @@ func TestTLSRefusesStrangers(t *testing.T) {
 		says   string
 	}{
 		"no certificate":       {anonymous, "certificate required"},
-		"a wrong authority":    {forged, "unknown certificate authority"},
+		"a wrong authority":    {forged, "unknown certificate authority (the peer refuses this end's certificate"},
 		"an unknown server":    {testca.New(t).Config("member"), "unknown authority"},
 		"an expired one":       {ca.ConfigUntil("member", time.Now().Add(-time.Hour)), "expired certificate"},
 		"refused by the hook":  {ca.Config("banned"), "not welcome"},
@@ -160,8 +208,11 @@ func TestTLSRefusesStrangers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			_, err := tlsEndpoint(t, c.config, nil).Dial(t.Context(), uri)
 			wantText(t, err, c.says)
+			wantText(t, clientCall(t, c.config, uri), c.says)
 		})
 	}
+	plain := listen(t, tlsEndpoint(t, nil, nil), xio.Handler{}, "tcp://127.0.0.1:0")[0]
+	wantText(t, clientCall(t, ca.Config("member"), strings.Replace(plain, "tcp", "tls", 1)), "the peer may be using tcp://")
 	if _, err := tlsEndpoint(t, nil, nil).Dial(t.Context(), strings.Replace(uri, "tls", "tcp", 1)); err == nil {
 		t.Error("a plain dial to a TLS listener succeeded")
 	}

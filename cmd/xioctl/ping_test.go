@@ -111,6 +111,6 @@ func TestPingAndStatusNameAnExpiredCertificate(t *testing.T) {
 	_, text = try(expired, valid)
 	expect(t, text, `^connect +ok.*\nxioctl: TLS handshake failed: .*certificate has expired.*\nstatus 1`)
 	server, text := try(valid, expired)
-	expect(t, text, `^connect +ok.*\nxioctl: TLS handshake failed: .*expired certificate\nstatus 1`)
+	expect(t, text, `^connect +ok.*\nxioctl: TLS handshake failed: .*expired certificate \(the peer refuses this end.*\nstatus 1`)
 	awaitStatus(t, server.socket, `links refused: 1, last tls://127.0.0.1:\d+: .*certificate has expired`)
 }

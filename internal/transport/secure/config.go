@@ -25,7 +25,8 @@ func withDefaults(given *tls.Config) *tls.Config {
 	return c
 }
 
-func check(c *tls.Config) error {
+// Check returns why no link could be made with c, or nil.
+func Check(c *tls.Config) error {
 	switch {
 	case c == nil:
 		return errors.New("tls:// needs certificates: set Config.TLS")
@@ -46,7 +47,7 @@ func checkSuites(listed []uint16) error {
 }
 
 func checkServer(c *tls.Config) error {
-	switch err := check(c); {
+	switch err := Check(c); {
 	case err != nil:
 		return err
 	case len(c.Certificates) == 0 && c.GetCertificate == nil:
@@ -75,7 +76,7 @@ func forListener(base *tls.Config) (*tls.Config, error) {
 		}
 		return chosen, nil
 	}
-	return c, check(base)
+	return c, Check(base)
 }
 
 // inherit fills in the demands on a client that chosen leaves unset. crypto/tls would drop them.

@@ -36,6 +36,7 @@ type handle struct {
 
 	in        inbox
 	undrained bool // conn may hold plaintext, or an error; it belongs to the reader
+	heard     bool // so does this: it has read some
 	out       outbox
 
 	closing atomic.Bool
@@ -58,7 +59,7 @@ func (h *handle) shakeHands(ctx context.Context) error {
 	defer close(h.shaken)
 	if err := h.conn.HandshakeContext(ctx); err != nil {
 		h.out.open(func([]byte) {})
-		return h.fail(fmt.Errorf("TLS handshake: %w", err))
+		return h.fail(fmt.Errorf("TLS handshake: %w", diagnose(err)))
 	}
 	h.out.open(func(early []byte) { _, _ = h.conn.Write(early) }) // a failure shows in the next call
 	h.established.Store(true)
@@ -77,8 +78,13 @@ func (h *handle) Read(direct, buf []byte) (int, error) {
 			n, err = h.decrypt(direct, buf)
 		}
 	}
-	if n == 0 && err != nil { // otherwise conn gives the error again
+	switch {
+	case n > 0: // conn gives any error again
+		h.heard = true
+	case err != nil && h.heard:
 		return 0, h.fail(err)
+	case err != nil: // a dialler learns only now that its certificate was refused
+		return 0, h.fail(diagnose(err))
 	}
 	return n, nil
 }

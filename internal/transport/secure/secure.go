@@ -36,7 +36,7 @@ func New(config *tls.Config, network Network) transport.Transport {
 }
 
 func (w *wrapper) Dial(ctx context.Context, addr transport.Address, log *trace.Log) (transport.Handle, error) {
-	if err := check(w.config); err != nil {
+	if err := Check(w.config); err != nil {
 		return nil, err
 	}
 	names := addr.ServerNames()
