@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"time"
 
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -41,6 +42,8 @@ func checkHealth(ctx context.Context, client *xio.Endpoint, uri string) error {
 		return err
 	}
 	defer conn.Close(ctx)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // a call waits for a server that is down
+	defer cancel()
 	reply, err := healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{})
 	if err == nil {
 		fmt.Println(reply.GetStatus())

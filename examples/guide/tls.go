@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -22,7 +23,11 @@ func loadTLS(dir, name string) *tls.Config {
 }
 
 func admit(_ context.Context, offer *xio.Offer) error {
-	if name := offer.Session.Peer().Certificates[0].Subject.CommonName; name != "client" {
+	certificates := offer.Session.Peer().Certificates
+	if len(certificates) == 0 {
+		return errors.New("this store is reached over tls:// only")
+	}
+	if name := certificates[0].Subject.CommonName; name != "client" {
 		return fmt.Errorf("%s may not use this store", name)
 	}
 	return nil
