@@ -214,10 +214,16 @@ func TestABadAddressOfANameDoesNotHideAGoodOne(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			want := serve("two.test", c.uri[:6]+good+":0")
 			c.spoil(bad + ":" + portOf(want))
-			s := dial(t, endpoint(t, xio.Config{TLS: ca.Config("client"), HandshakeTimeout: time.Hour}), c.uri+portOf(want))
-			wantEcho(t, s, []byte("by the good address"))
-			if got := s.Snapshot().Remote; got != want {
-				t.Errorf("reached %s, want %s", got, want)
+			cfg := xio.Config{TLS: ca.Config("client"), HandshakeTimeout: time.Hour}
+			client, err := endpoint(t, cfg).NewClient(xio.ClientConfig{}, c.uri+portOf(want))
+			must(t, err)
+			chosen, err := client.Session(t.Context())
+			must(t, err)
+			for _, s := range []*xio.Session{dial(t, endpoint(t, cfg), c.uri+portOf(want)), chosen} {
+				wantEcho(t, s, []byte("by the good address"))
+				if got := s.Snapshot().Remote; got != want {
+					t.Errorf("reached %s, want %s", got, want)
+				}
 			}
 		})
 	}

@@ -76,7 +76,7 @@ func (e *Endpoint) NewClient(cfg ClientConfig, uris ...string) (*Client, error) 
 
 // open gives v a new session.
 func (c *Client) open(v *server) (*Session, error) {
-	s, err := c.endpoint.Open(c.cfg.Dial, v.uri)
+	s, err := c.endpoint.open(c.cfg.Dial, []string{v.uri}, true, secure.IsRefusal)
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,8 @@ func (v *server) change(change sessionapi.Change) {
 	v.changes++
 	v.up, v.fault = change.Kind == sessionapi.ChangeUp, change.Err
 	_, rejected := errors.AsType[*RejectError](v.fault)
-	v.refused = rejected || errors.Is(v.fault, ErrMissingFeatures) || errors.Is(v.fault, ErrVersion) || secure.IsRefusal(v.fault)
+	refusal := rejected || errors.Is(v.fault, ErrMissingFeatures) || errors.Is(v.fault, ErrVersion) || secure.IsRefusal(v.fault)
+	v.refused = refusal && change.Kind == sessionapi.ChangeEnded // until then, another address of its name may do
 }
 
 const (

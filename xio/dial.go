@@ -52,7 +52,7 @@ func (e *Endpoint) Dial(ctx context.Context, uris ...string) (*Session, error) {
 // preferred, then RDMA, and otherwise their order. It fails once each has failed. It
 // returns when the session has moved to the best portal that it can reach.
 func (e *Endpoint) DialWith(ctx context.Context, cfg DialConfig, uris ...string) (*Session, error) {
-	s, err := e.open(cfg, uris, false)
+	s, err := e.open(cfg, uris, false, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -87,10 +87,10 @@ func (s *Session) awaitSetup(ctx context.Context) bool {
 // Open is DialWith that returns at once. Messages queue until the peer is reached, which
 // the session keeps trying for Config.ResumeWindow.
 func (e *Endpoint) Open(cfg DialConfig, uris ...string) (*Session, error) {
-	return e.open(cfg, uris, true)
+	return e.open(cfg, uris, true, nil)
 }
 
-func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, error) {
+func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool, hopeless func(error) bool) (*Session, error) {
 	addrs, err := parseAddresses(uris)
 	if err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (e *Endpoint) open(cfg DialConfig, uris []string, persist bool) (*Session, 
 	s.setCore(e.table.New((*owner)(s), x, sessionapi.Dial{
 		Paths: addrs, Hold: cfg.Handler.Event != nil, Credentials: cfg.LinkKey,
 		Terms:        wire.Terms{Features: s.features, Required: cfg.RequiredFeatures, Lossy: cfg.Lossy, Data: bytes.Clone(cfg.Data), TrustedFabric: cfg.TrustedFabric},
-		Authenticate: cfg.Authenticate != nil, Persist: persist, NoUpgrade: cfg.NoUpgrade, OwnLink: cfg.OwnLink,
+		Authenticate: cfg.Authenticate != nil, Persist: persist, Hopeless: hopeless, NoUpgrade: cfg.NoUpgrade, OwnLink: cfg.OwnLink,
 		Stripe: cfg.Stripe, NoStripe: cfg.NoStripe,
 	}))
 	s.attach(cfg.Handler)

@@ -132,7 +132,7 @@ func wantText(t *testing.T, err error, text string) {
 	}
 }
 
-// clientCall returns why a Client's call fails, which must not be that it has waited.
+// clientCall makes a Client's call, which must end before its deadline.
 func clientCall(t *testing.T, config *tls.Config, uri string) error {
 	client, err := tlsEndpoint(t, config, nil).NewClient(xio.ClientConfig{}, uri)
 	if err != nil {
@@ -140,10 +140,25 @@ func clientCall(t *testing.T, config *tls.Config, uri string) error {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	if _, err = client.Call(ctx, xio.Message{}); ctx.Err() != nil {
+	reply, err := client.Call(ctx, xio.Message{})
+	if reply.Release(); ctx.Err() != nil {
 		t.Errorf("the client waited for a server that will not have it: %v", err)
 	}
 	return err
+}
+
+func TestAClientWaitsForAServerThatIsLoadingItsCertificate(t *testing.T) {
+	ca, asked := testca.New(t), new(atomic.Int32)
+	config := ca.Config("server")
+	own := config.Certificates[0]
+	config.Certificates, config.GetCertificate = nil, func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		if asked.Add(1) < 3 {
+			return nil, errors.New("not loaded yet")
+		}
+		return &own, nil
+	}
+	uri := whoami(t, tlsEndpoint(t, config, nil), xio.ListenConfig{}, anyTLS)[0]
+	must(t, clientCall(t, ca.Config("member"), uri))
 }
 
 func TestAListenerWarnsOfFailedHandshakes(t *testing.T) {

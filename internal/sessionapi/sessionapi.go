@@ -56,8 +56,10 @@ type Dial struct {
 	Credentials  string
 	Authenticate bool // call Owner.Greet before each setup
 	Persist      bool // keep trying when every path has failed once
-	NoUpgrade    bool
-	OwnLink      bool
+	// Hopeless, if set, ends even that if it accepts the error of every path.
+	Hopeless  func(error) bool
+	NoUpgrade bool
+	OwnLink   bool
 	// Stripe stripes on every transport that can, and NoStripe on none.
 	Stripe, NoStripe bool
 	// Hold hands on no request until Session.Admit.

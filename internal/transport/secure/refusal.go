@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 )
 
 type refusal struct{ error }
@@ -21,8 +22,9 @@ func IsRefusal(err error) bool {
 // diagnose is for an error that comes before a link's first data. It marks a refusal, and adds
 // what crypto/tls leaves a reader to guess: which end to look at.
 func diagnose(err error) error {
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" { // an alert has no exported type
-		return refusal{fmt.Errorf("%w (the peer refuses this end's certificate or settings)", err)}
+	// An alert has no exported type. Those about anything else may be passing troubles of the peer's.
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" && strings.Contains(op.Err.Error(), "certificate") {
+		return refusal{fmt.Errorf("%w (the peer refuses this end's certificate)", err)}
 	}
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return refusal{fmt.Errorf("%w (the peer may be using tcp://)", err)}

@@ -305,12 +305,16 @@ func (r *Route) giveUpSetup() bool {
 		return false
 	case r.denial != nil:
 		r.session.GiveUp(r.denial, false)
-	case r.dial.Persist:
+	case r.dial.Persist && slices.ContainsFunc(r.paths, r.promising):
 		return false
 	default:
 		r.session.GiveUp(r.everyPathError(), false)
 	}
 	return true
+}
+
+func (r *Route) promising(p *Path) bool {
+	return r.dial.Hopeless == nil || !p.helloOnly && !r.dial.Hopeless(p.err)
 }
 
 // Denied is for a closed try on which one end refused the other. Another path may lead to
