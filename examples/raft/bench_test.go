@@ -20,8 +20,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func leaderOn(b *testing.B, newTransport func() raft.Transport) *raft.Raft {
-	nodes := must(startCluster([]raft.Transport{newTransport(), newTransport(), newTransport()}))
+func leaderOn(b *testing.B, snapshotEvery time.Duration, newTransport func() raft.Transport) *raft.Raft {
+	nodes := must(startCluster([]raft.Transport{newTransport(), newTransport(), newTransport()}, snapshotEvery))
 	b.Cleanup(func() {
 		for _, node := range nodes {
 			_ = node.Shutdown().Error() // it has no error to give
@@ -61,27 +61,34 @@ func commitRate(b *testing.B, leader *raft.Raft, writers, size int) (rate, perCP
 	return float64(commits.Load()) / time.Since(start).Seconds(), float64(commits.Load()) / (cpuTime() - cpu).Seconds()
 }
 
-// BenchmarkCommit has a cluster on goxio and one on raft's own TCP transport take turns. It
-// reports the median of the ratios of their rates. Nodes that also listen on shared memory move there.
+type setup struct {
+	name          string
+	shm           bool // nodes that also listen on shared memory move there
+	snapshotEvery time.Duration
+}
+
+// BenchmarkCommit has a cluster on goxio and one on raft's own TCP transport take turns, and reports the
+// median of the ratios of their rates. A log that only grows costs both up to half their time in page faults.
 func BenchmarkCommit(b *testing.B) {
-	for _, scheme := range []string{"shm", "tcp"} {
+	const often = 100 * time.Millisecond
+	for _, s := range []setup{{"tcp", false, often}, {"tcp-growing-log", false, time.Hour}, {"shm", true, often}} {
 		for _, load := range []struct{ writers, size int }{{1, 128}, {64, 128}, {16, 4096}} {
-			b.Run(fmt.Sprintf("%s/%dx%dB", scheme, load.writers, load.size), func(b *testing.B) { compare(b, scheme == "shm", load.writers, load.size) })
+			b.Run(fmt.Sprintf("%s/%dx%dB", s.name, load.writers, load.size), func(b *testing.B) { compare(b, s, load.writers, load.size) })
 		}
 	}
 }
 
-func compare(b *testing.B, shm bool, writers, size int) {
-	ours := leaderOn(b, func() raft.Transport {
+func compare(b *testing.B, s setup, writers, size int) {
+	ours := leaderOn(b, s.snapshotEvery, func() raft.Transport {
 		uris := []string{"tcp://127.0.0.1:0"}
-		if shm {
+		if s.shm {
 			uris = append(uris, "shm://"+b.TempDir()+"/node")
 		}
 		endpoint := must(newEndpoint())
 		b.Cleanup(func() { endpoint.Close() })
 		return must(newTransport(b.Context(), endpoint, uris...))
 	})
-	theirs := leaderOn(b, func() raft.Transport { return must(raft.NewTCPTransport("127.0.0.1:0", nil, 3, timeout, io.Discard)) })
+	theirs := leaderOn(b, s.snapshotEvery, func() raft.Transport { return must(raft.NewTCPTransport("127.0.0.1:0", nil, 3, timeout, io.Discard)) })
 	var rates, ratios, cpuRatios []float64
 	for b.Loop() {
 		rate, perCPU := commitRate(b, ours, writers, size)

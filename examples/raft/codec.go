@@ -17,6 +17,7 @@ const (
 	kindVote
 	kindPreVote
 	kindTimeoutNow
+	kindSnapshot
 )
 
 var errMalformed = errors.New("a malformed raft message")
@@ -32,6 +33,8 @@ func encode(p []byte, v any) []byte {
 		kind = kindPreVote
 	case *raft.TimeoutNowRequest:
 		kind = kindTimeoutNow
+	case *raft.InstallSnapshotRequest:
+		kind = kindSnapshot
 	}
 	c := coder{p: append(p, kind)}
 	if !c.message(v) {
@@ -64,6 +67,8 @@ func decodeCommand(p []byte) (command any, err error) {
 		command = new(raft.RequestPreVoteRequest)
 	case p[0] == kindTimeoutNow:
 		command = new(raft.TimeoutNowRequest)
+	case p[0] == kindSnapshot:
+		command = new(raft.InstallSnapshotRequest)
 	}
 	if command == nil {
 		return nil, errMalformed

@@ -17,6 +17,7 @@ var commands = []any{
 	&raft.RequestVoteRequest{RPCHeader: header, Term: 1, LastLogIndex: 1<<63 + 1, LeadershipTransfer: true},
 	&raft.RequestPreVoteRequest{RPCHeader: header, Term: 1},
 	&raft.TimeoutNowRequest{RPCHeader: header},
+	&raft.InstallSnapshotRequest{RPCHeader: header, Term: 1, Size: 1 << 40},
 }
 
 func TestMessagesSurviveEncoding(t *testing.T) {

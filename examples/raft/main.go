@@ -1,5 +1,5 @@
 // Command raft runs hashicorp/raft on goxio: three nodes, in one process, agree on a ledger.
-// transport.go and pipeline.go are the raft.Transport, and codec.go encodes raft's messages.
+// transport.go is the raft.Transport, and codec.go encodes raft's messages.
 //
 //	go -C examples/raft run .
 package main
@@ -38,7 +38,7 @@ func main() {
 		}
 		transports = append(transports, t)
 	}
-	nodes, err := startCluster(transports)
+	nodes, err := startCluster(transports, time.Minute)
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -67,12 +67,13 @@ func members(addresses ...raft.ServerAddress) (c raft.Configuration) {
 	return c
 }
 
-// startCluster keeps everything in memory.
-func startCluster(transports []raft.Transport) (nodes []*raft.Raft, err error) {
+// startCluster keeps everything in memory. A snapshot lets a node drop its old entries.
+func startCluster(transports []raft.Transport, snapshotEvery time.Duration) (nodes []*raft.Raft, err error) {
 	var addresses []raft.ServerAddress
 	for _, t := range transports {
-		store := raft.NewInmemStore()
-		node, err := raft.NewRaft(config(t.LocalAddr()), new(ledger), store, store, raft.NewInmemSnapshotStore(), t)
+		cfg, store := config(t.LocalAddr()), raft.NewInmemStore()
+		cfg.SnapshotInterval = snapshotEvery
+		node, err := raft.NewRaft(cfg, new(ledger), store, store, raft.NewInmemSnapshotStore(), t)
 		if err != nil {
 			return nil, err
 		}
