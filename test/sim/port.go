@@ -146,7 +146,7 @@ func (p *port) write() {
 func (p *port) fillBatch() (more bool) {
 	b := batches.Get().(*core.Batch)
 	p.batch = b
-	padding := pick(p.w, 0, 0, 64<<10-1, 64<<10-1000)
+	padding := pick(p.w, 0, 0, core.BatchBytes-1, core.BatchBytes-1000)
 	b.Frames = b.Frames[:padding]
 	more = p.link.Output(b)
 	b.Pending()
