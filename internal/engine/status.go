@@ -158,24 +158,26 @@ type TracedWait struct {
 // A waitingCarrier knows of waits that the engine cannot see.
 type waitingCarrier interface {
 	Waits() (arrivals, departures *Wait)
+	// RepliesWait is the wait of arrivals, if it holds up replies.
+	RepliesWait() *Wait
 }
 
 func (x *Exchange) allWaits() [5]*Wait {
-	arrivals, departures := x.carrierWaits()
-	return [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting(), arrivals, departures}
-}
-
-func (x *Exchange) carrierWaits() (arrivals, departures *Wait) {
+	all := [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting()}
 	if c, ok := x.carrier.(waitingCarrier); ok {
-		return c.Waits()
+		all[3], all[4] = c.Waits()
 	}
-	return nil, nil
+	return all
 }
 
 // callsWait returns the wait that is likeliest to hold up this end's calls, or nil.
 func (x *Exchange) callsWait() *Wait {
-	arrivals, departures := x.carrierWaits()
-	return cmp.Or(x.In.Waiting(true), arrivals, departures, x.Out.Waiting())
+	var replies, departures *Wait
+	if c, ok := x.carrier.(waitingCarrier); ok {
+		replies = c.RepliesWait()
+		_, departures = c.Waits()
+	}
+	return cmp.Or(x.In.Waiting(true), replies, departures, x.Out.Waiting())
 }
 
 // TraceWaits logs the waits that have begun or ended. The caller holds the lock, and has seen that tracing is on.

@@ -49,6 +49,14 @@ func (p *Pair) Waits() (arrivals, departures *engine.Wait) {
 	return arrivals, departures
 }
 
+// RepliesWait is Waits for the replies that come to this end.
+func (p *Pair) RepliesWait() *engine.Wait {
+	if p.conn != nil && p.in[Replies].full() {
+		return waitRelease
+	}
+	return nil
+}
+
 func (p *Pair) traceWaits() {
 	if p.log.On() && p.attached {
 		p.x.TraceWaits()
