@@ -256,7 +256,8 @@ func (d *Dispatcher) runBatch() {
 			return
 		}
 		t := &d.batch[d.position]
-		switch d.position++; {
+		d.position++ // first, since the task may end this goroutine
+		switch {
 		case t.callback != nil:
 			d.x.owner.Complete(t.callback, t.in, t.err)
 		case t.place:

@@ -88,7 +88,7 @@ func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
 		if m.Data = m.segments[:len(b.data)]; len(b.data) > 0 {
 			data = b.data[0].Bytes
 		}
-		if m.Header = m.Header[:0]; len(b.header) > 0 {
+		if m.Header = nil; len(b.header) > 0 {
 			m.Header = append(m.small[len(data):][:0], b.header...)
 		}
 		m.segments[0] = mempool.Segment{Bytes: m.small[:len(data)]}

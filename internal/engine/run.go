@@ -27,15 +27,18 @@ func (b *Inbox) NewRun(c Carrier, run *Run, held *chain.List[Incoming]) (first *
 	t, frames := run.Frames.Type(), run.Frames
 	for ; frames.IsSimple(t) && frames.Seq() == run.Seq && run.Credit > 0 && int64(frames.BodySize()) <= run.MaxSize; run.Seq++ {
 		in := b.record()
-		segments, cost := frames.Segments()&1, frames.Cost()
-		size, sum := frames.SimpleSegment()
-		slot, detail := frames.Slot(), frames.Detail()
-		header, data, rest := frames.Simple()
-		run.Credit, run.Largest, run.Details, frames = run.Credit-cost, max(run.Largest, size), run.Details|detail, rest
 		in.Arrival = Arrival{}
-		in.Type, in.Seq, in.Slot, in.Detail, in.Size, in.Cost, in.sums[0] = t, run.Seq, slot, detail, size, cost, sum
-		in.Since, in.refs, in.Checked, in.Ready, in.inPlace = b.since, 1, run.Checked, true, true
-		in.Carrier, in.Header, in.segments[0], in.Data, in.Sums = c, header, mempool.Segment{Bytes: data}, in.segments[:segments], in.sums[:segments]
+		in.Type, in.Seq, in.Slot, in.Detail, in.Cost = t, run.Seq, frames.Slot(), frames.Detail(), frames.Cost()
+		in.Since, in.Checked, in.Ready, in.inPlace, in.refs = b.since, run.Checked, true, true, 1
+		in.Size, in.sums[0] = frames.SimpleSegment()
+		run.Credit -= in.Cost
+		run.Largest = max(run.Largest, in.Size)
+		run.Details |= in.Detail
+
+		header, data, rest := frames.Simple()
+		in.Data, in.Sums = in.segments[:frames.Segments()], in.sums[:frames.Segments()]
+		in.Carrier, in.Header, in.segments[0] = c, header, mempool.Segment{Bytes: data}
+		frames = rest
 		if held.Push(&in.Held, in); first == nil {
 			first = in
 		}
@@ -68,7 +71,7 @@ func (b *Inbox) ArriveRun(in *Incoming) (answered uint64, rejected *Incoming, er
 			b.Arrive(in)
 			continue
 		}
-		in.started = true
+		in.started = true // all that start would do, without the call
 		x.countStarted(wire.TypeReply, 1, in.Size)
 		o.answer(c, in)
 	}

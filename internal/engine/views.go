@@ -10,7 +10,7 @@ import (
 // allocated in batches.
 type Views[T any] struct{ batches sync.Pool }
 
-const viewsPerBatch = 127
+const viewsPerBatch = 127 // with its count, a batch of 64-byte views then fits in 8 KiB
 
 type viewBatch[T any] struct {
 	used  int

@@ -33,9 +33,12 @@ func MeasureSimple(p []byte, channel uint32, checksums bool) (size int) {
 	rest := Frame(p)
 	for len(rest) >= tableOffset {
 		f := rest.fixedPart()
+		if t := f.simpleType(); t < uint32(TypeSend) || t > uint32(TypeReply) || f.Channel() != channel {
+			break
+		}
 		head, body := f.HeadSize(), f.BodySize()
-		if t, header := f.simpleType(), head-tableOffset-8*f.Segments(); t < uint32(TypeSend) || t > uint32(TypeReply) || f.Channel() != channel ||
-			le.Uint16(f[6:8]) != ^uint16(head) || header < 0 || header > MaxHeader || body > MaxBody || head+body > len(rest) {
+		header := head - tableOffset - 8*f.Segments()
+		if le.Uint16(f[6:8]) != ^uint16(head) || header < 0 || header > MaxHeader || body > MaxBody || head+body > len(rest) {
 			break
 		}
 		if segment, _ := rest.SimpleSegment(); segment != body {

@@ -160,19 +160,20 @@ func (p *Pair) ReceiveSimple(frames wire.Frame, input *Input) (rest []byte) {
 			break
 		}
 		var run engine.Run
-		run.Frames, run.Seq, run.Credit = frames, l.pending.First(), l.toldLimit-l.used
+		credit := l.toldLimit - l.used
+		run.Frames, run.Seq, run.Credit = frames, l.pending.First(), credit
 		run.MaxSize, run.Checked = p.cfg.MaxMessage, p.conn.Link.Checksums
 		first := p.x.In.NewRun(p, &run, &l.held)
 		if frames = run.Frames; first == nil {
 			break
 		}
-		l.count(first, l.toldLimit-l.used-run.Credit)
+		l.count(first, credit-run.Credit)
 		l.pending.PassTo(run.Seq)
 		if input.Turn.Messages += int(run.Seq - first.Seq); t == wire.TypeSend || run.Largest >= engine.CopyBelow {
 			p.acks.need = max(p.acks.need, ackReminded)
 		}
 		if t != wire.TypeReply {
-			p.slotReused(first)
+			p.slotReused(first) // the others leave it to an ack: calls that come together seldom reuse slots in order
 		}
 		if !input.InPlace || t != wire.TypeReply && run.Details != 0 {
 			for in := first; in != nil; in = in.Held.Next() {
