@@ -79,5 +79,7 @@ func drawBars(title string, records results, m metric) (*plot.Plot, error) {
 		p.NominalY(names...)
 	}
 	p.HideX()
+	// A viewer that lacks the font takes another. None is wider than this, so no name runs under its bar.
+	p.Y.Tick.Label.Font.Variant, p.Y.Tick.Label.Font.Size = "Mono", 8
 	return p, nil
 }
