@@ -20,6 +20,9 @@ func (n *Node[T]) Next() *T {
 	return n.next.value
 }
 
+// Precedes reports whether next is right behind n.
+func (n *Node[T]) Precedes(next *Node[T]) bool { return n.next == next }
+
 // A List keeps its values in the order in which they were pushed. The zero List is empty.
 type List[T any] struct {
 	first, last *Node[T]
@@ -39,7 +42,7 @@ func (l *List[T]) First() *T {
 
 // Push appends v, whose node n is in no list.
 func (l *List[T]) Push(n *Node[T], v *T) {
-	if n.value, n.prev = v, l.last; l.last == nil {
+	if n.value, n.prev, n.next = v, l.last, nil; l.last == nil {
 		l.first = n
 	} else {
 		l.last.next = n
@@ -50,7 +53,7 @@ func (l *List[T]) Push(n *Node[T], v *T) {
 
 // PushFront is Push at the other end.
 func (l *List[T]) PushFront(n *Node[T], v *T) {
-	if n.value, n.next = v, l.first; l.first == nil {
+	if n.value, n.prev, n.next = v, nil, l.first; l.first == nil {
 		l.last = n
 	} else {
 		l.first.prev = n
@@ -61,18 +64,24 @@ func (l *List[T]) PushFront(n *Node[T], v *T) {
 
 // Remove takes out the value whose node n is in l.
 func (l *List[T]) Remove(n *Node[T]) {
-	if n.prev == nil {
-		l.first = n.next
+	l.Cut(n, n, 1)
+	*n = Node[T]{}
+}
+
+// Cut takes out the count values from first to last. Their nodes are then good only for a push.
+func (l *List[T]) Cut(first, last *Node[T], count int) {
+	prev, next := first.prev, last.next
+	if prev == nil {
+		l.first = next
 	} else {
-		n.prev.next = n.next
+		prev.next = next
 	}
-	if n.next == nil {
-		l.last = n.prev
+	if next == nil {
+		l.last = prev
 	} else {
-		n.next.prev = n.prev
+		next.prev = prev
 	}
-	n.value, n.prev, n.next = nil, nil, nil
-	l.length--
+	l.length -= count
 }
 
 // All yields the values in order. The one in hand may be removed meanwhile, and no other.

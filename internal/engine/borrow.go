@@ -20,7 +20,7 @@ func (o *Outbox) mayBorrow(op *Op, plain int) bool {
 // borrow is hold, without the copies of data.
 func (m *Outgoing) borrow(header []byte, data []mempool.Segment) {
 	m.Header, _ = keep(m.take(len(header)), header)
-	m.Data, m.counted = append(m.segments[:0], data...), true
+	m.Data, m.counted, m.short = append(m.segments[:0], data...), true, false
 	for _, segment := range data {
 		if segment.Buffer != nil {
 			segment.Buffer.Retain()

@@ -85,7 +85,13 @@ func (t *callTable) addSlot() {
 // close is for a call that has its outcome.
 func (t *callTable) close(c *call) {
 	c.open, c.waiter, c.callback = false, nil, nil
-	if t.open--; c.tid != 0 {
+	if t.open--; c.tid != 0 || c.watch != nil {
+		t.unlink(c)
+	}
+}
+
+func (t *callTable) unlink(c *call) {
+	if c.tid != 0 {
 		link := t.bucket(c.tid)
 		for *link != c {
 			link = &(*link).collision

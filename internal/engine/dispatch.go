@@ -260,6 +260,7 @@ func (d *Dispatcher) runBatch() {
 		switch {
 		case t.callback != nil:
 			d.x.owner.Complete(t.callback, t.in, t.err)
+			t.result = taken
 		case t.place:
 			d.x.In.place(t.in)
 		case d.x.owner.Inline(t.in):
@@ -271,7 +272,7 @@ func (d *Dispatcher) runBatch() {
 }
 
 func (d *Dispatcher) finishBatch() {
-	for i := range d.batch {
+	for i := d.finishRun(d.batch); i < len(d.batch); i += 1 + d.finishRun(d.batch[i+1:]) {
 		t := &d.batch[i]
 		switch in := t.in; {
 		case t.callback != nil:

@@ -196,17 +196,17 @@ func (in *Incoming) setWaiting(waiting bool) {
 // start hands a message on.
 func (in *Incoming) start() {
 	in.setWaiting(false)
-	t := in.Type
-	if in.started = true; in.finished {
-		t = wire.TypeSend // it is owed nothing
+	if in.started = true; in.awaitsReply() {
+		in.x.replies.unanswered++
 	}
-	in.x.countStarted(t, 1, in.Size)
+	in.x.countTraffic(1, in.Size)
 }
 
-func (x *Exchange) countStarted(t wire.Type, count, bytes int) {
-	if t == wire.TypeCall || t == wire.TypeReceipt {
-		x.replies.unanswered += count
-	}
+func (in *Incoming) awaitsReply() bool {
+	return !in.finished && (in.Type == wire.TypeCall || in.Type == wire.TypeReceipt)
+}
+
+func (x *Exchange) countTraffic(count, bytes int) {
 	x.terms.Traffic.MessagesIn += uint64(count)
 	x.terms.Traffic.BytesIn += uint64(bytes)
 }
@@ -216,7 +216,7 @@ func (in *Incoming) unstart() {
 	x := in.x
 	in.setWaiting(true)
 	in.Void = in.expired || in.cancelled != nil && (!in.orphan || !x.Lasting())
-	if in.started = false; in.Type != wire.TypeSend && !in.finished {
+	if in.started = false; in.awaitsReply() {
 		x.replies.unanswered--
 	}
 	if !in.orphan {
@@ -248,11 +248,15 @@ func (in *Incoming) release() {
 		in.finishUnanswered()
 	}
 	in.setWaiting(false)
-	if in.Carrier.Released(in); in.hasExtras {
+	if in.Carrier.Released(in, in, 1, in.Cost); in.hasExtras {
 		in.dropPayload()
 		in.extras = extras{}
 	}
 	in.free()
+	in.recycle()
+}
+
+func (in *Incoming) recycle() {
 	in.generation++
 	in.x.records.incoming.keep(in)
 }

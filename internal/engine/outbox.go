@@ -286,8 +286,27 @@ func (o *Outbox) discard(m *Outgoing) {
 	o.x.records.outgoing.keep(m)
 }
 
-// Acknowledge forgets a request or a reply that the peer has.
-func (o *Outbox) Acknowledge(m *Outgoing) {
+// Acknowledge forgets requests or replies that the peer has.
+func (o *Outbox) Acknowledge(messages ...*Outgoing) {
+	x := o.x
+	for _, m := range messages {
+		switch {
+		case !m.short || m.call != nil:
+			o.acknowledge(m)
+		case m.class == laneReply:
+			x.replies.count--
+			x.replies.bytes -= m.charge
+		case m.class == Ordinary:
+			o.retained--
+			o.room.used[Ordinary].bytes -= m.charge
+		default:
+			o.acknowledge(m)
+		}
+		x.records.outgoing.keep(m)
+	}
+}
+
+func (o *Outbox) acknowledge(m *Outgoing) {
 	if c := m.call; c != nil {
 		if c.open && c.kind == wire.TypeReceipt {
 			o.conclude(c, nil, nil)
@@ -301,7 +320,6 @@ func (o *Outbox) Acknowledge(m *Outgoing) {
 		o.retained--
 	}
 	o.x.discharge(m)
-	o.x.records.outgoing.keep(m)
 }
 
 // Forget is for one that the carrier still has after it has detached.

@@ -45,10 +45,15 @@ func (o *Outbox) vacate(c *call) {
 // letGo is for a call that the carrier is done with.
 func (o *Outbox) letGo(c *call) {
 	c.carried = false
-	if o.calls.carried--; o.calls.carried == 0 && o.x.terms.Replies && o.lastOneWay <= o.handled {
+	o.vacate(c)
+	o.countLetGo(1)
+}
+
+func (o *Outbox) countLetGo(count int) {
+	if o.calls.carried -= count; o.calls.carried == 0 && o.x.terms.Replies && o.lastOneWay <= o.handled {
 		o.Handled(o.taken) // its reply says that a call was handled
 	}
-	if o.vacate(c); o.queue.length > 0 && o.calls.carried == o.x.shared.MaxCalls-1 {
+	if free := o.x.shared.MaxCalls - o.calls.carried; o.queue.length > 0 && free > 0 && free <= count {
 		o.x.carrier.Wake(false)
 	}
 }

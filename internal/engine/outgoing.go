@@ -45,6 +45,7 @@ type Outgoing struct {
 	// Exposed is the carrier's: the message went out whole at least once.
 	Exposed bool
 
+	short    bool // it all lies in the record, so that it holds nothing but its charge
 	counted  bool // Data holds references
 	class    Class
 	charge   int64   // to its class
@@ -83,8 +84,9 @@ func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
 		m.borrow(b.header, b.data)
 	case len(b.data) > 1 || len(b.header)+b.size > len(m.small):
 		m.hold(b.header, b.data)
-	default: // it all fits into the record
+	default:
 		var data []byte
+		m.short = true
 		if m.Data = m.segments[:len(b.data)]; len(b.data) > 0 {
 			data = b.data[0].Bytes
 		}
@@ -100,7 +102,7 @@ func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
 // hold keeps copies of, or references to, the parts of a message.
 func (m *Outgoing) hold(header []byte, data []mempool.Segment) {
 	copied := m.Size
-	if m.Size >= CopyBelow {
+	if m.short = false; m.Size >= CopyBelow {
 		for i := range data {
 			if data[i].Buffer != nil {
 				copied -= len(data[i].Bytes)

@@ -51,7 +51,11 @@ func (b *Inbox) NewRun(c Carrier, run *Run, held *chain.List[Incoming]) (first *
 // answered is the highest number of a request that they reply to, or 0.
 func (b *Inbox) ArriveRun(in *Incoming) (answered uint64, rejected *Incoming, err error) {
 	x, o := b.x, &b.x.Out
-	if o.heard = true; in.Type != wire.TypeReply && x.opts.Inline {
+	switch o.heard = true; {
+	case x.Lasting() || b.replies.messages.Len() > 0:
+	case in.Type == wire.TypeReply:
+		in, answered = o.answerRun(in)
+	case x.opts.Inline:
 		in = b.startRun(in)
 	}
 	for next := in; next != nil; {
@@ -71,8 +75,7 @@ func (b *Inbox) ArriveRun(in *Incoming) (answered uint64, rejected *Incoming, er
 			b.Arrive(in)
 			continue
 		}
-		in.started = true // all that start would do, without the call
-		x.countStarted(wire.TypeReply, 1, in.Size)
+		in.start()
 		o.answer(c, in)
 	}
 	return answered, nil, nil
@@ -81,16 +84,65 @@ func (b *Inbox) ArriveRun(in *Incoming) (answered uint64, rejected *Incoming, er
 // startRun starts the requests that need only a place in the next batch of inline code, and returns the rest.
 func (b *Inbox) startRun(in *Incoming) (rest *Incoming) {
 	x, d := b.x, &b.x.Dispatch
-	if x.Lasting() || b.requests.gate.Throttle() != nil || b.discarding != nil || b.requests.messages.Len()+b.replies.messages.Len() > 0 {
+	if b.requests.gate.Throttle() != nil || b.discarding != nil || b.requests.messages.Len() > 0 {
 		return in
 	}
-	t, room := in.Type, min(d.maxInline-d.inlineRequests, x.replies.surelyAllows())
+	awaitReplies, room := in.awaitsReply(), min(d.maxInline-d.inlineRequests, x.replies.surelyAllows())
 	var count, bytes int
 	for ; in != nil && count < room; in = in.Held.Next() {
 		in.started, count, bytes = true, count+1, bytes+in.Size
 		d.addTask(in)
 	}
-	d.inlineRequests += count
-	x.countStarted(t, count, bytes)
+	if d.inlineRequests += count; awaitReplies {
+		x.replies.unanswered += count
+	}
+	x.countTraffic(count, bytes)
 	return in
+}
+
+// answerRun is answer for the replies that go to a callback, and returns the rest.
+func (o *Outbox) answerRun(in *Incoming) (rest *Incoming, answered uint64) {
+	var count, bytes int
+	for ; in != nil; in = in.Held.Next() {
+		c := o.calls.bySlot(in.Slot, in.Detail)
+		if c == nil || c.callback == nil || c.kind != wire.TypeCall {
+			break
+		}
+		in.started, count, bytes, answered = true, count+1, bytes+in.Size, max(answered, c.seq)
+		o.x.Dispatch.addTask(in).callback = c.callback
+		o.calls.close(c)
+		c.carried = false
+		o.vacate(c)
+	}
+	if count > 0 {
+		o.x.countTraffic(count, bytes)
+		o.countLetGo(count)
+	}
+	return in, answered
+}
+
+// finishRun finishes the first tasks, for as long as their messages came in a row and need only
+// be recycled. It returns how many those are.
+func (d *Dispatcher) finishRun(tasks []task) (count int) {
+	var last *Incoming
+	var cost int64
+	for ; count < len(tasks); count++ {
+		t := &tasks[count]
+		in := t.in
+		if in == nil || t.result != taken || last != nil && !last.Held.Precedes(&in.Held) ||
+			in.refs > 1 || in.hasExtras || in.borrowed != nil || in.awaitsReply() {
+			break
+		}
+		if t.callback == nil {
+			d.inlineRequests--
+		} else {
+			t.callback = nil
+		}
+		last, cost = in, cost+in.Cost
+		in.recycle()
+	}
+	if last != nil {
+		last.Carrier.Released(tasks[0].in, last, count, cost)
+	}
+	return count
 }

@@ -23,6 +23,16 @@ func (r *Ring[T]) Has(seq uint64) bool { return seq > r.popped && seq <= r.last 
 // At returns entry seq, which must be held. The pointer is good until the next Push.
 func (r *Ring[T]) At(seq uint64) *T { return &r.slots[seq&uint64(len(r.slots)-1)] }
 
+// Run returns the entries from first on, through last or as far as they lie in a row. All must be held.
+// The slice is good until the next Push.
+func (r *Ring[T]) Run(first, last uint64) []T {
+	run := r.slots[first&uint64(len(r.slots)-1):]
+	return run[:min(uint64(len(run)), last+1-first)]
+}
+
+// Drop removes the oldest n entries. Unlike Pop, it leaves what they point to reachable, until Reset.
+func (r *Ring[T]) Drop(n int) { r.popped += uint64(n) }
+
 // Push appends v and returns its number.
 func (r *Ring[T]) Push(v T) uint64 {
 	r.Reserve()

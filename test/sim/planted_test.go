@@ -16,9 +16,9 @@ import (
 // so that one build serves them all.
 var plantedBugs = []struct{ name, file, right, wrong string }{
 	{"dropped replay", "session/internal/lane/pair.go", "l.rewind(int64",
-		"if BUG && l.ring.Len() > 0 && l.ring.At(l.ring.First()).m.Type == wire.TypeSend { p.x.Out.Void(l.ring.At(l.ring.First()).m) }; l.rewind(int64"},
+		"if BUG && l.ring.Len() > 0 && l.message(l.ring.First()).Type == wire.TypeSend { p.x.Out.Void(l.message(l.ring.First())) }; l.rewind(int64"},
 	{"early ack", "session/internal/lane/acks.go", "\tif a.toldHandled, a.want =", "if BUG { in[Requests].toldComplete = in[Requests].pending.Last() }; if a.toldHandled, a.want ="},
-	{"lost credit", "session/internal/lane/receiver.go", "l.taken -= in.Cost", "l.taken -= in.Cost; if BUG && in.Void { l.used-- }"},
+	{"lost credit", "session/internal/lane/receiver.go", "l.taken -= cost", "l.taken -= cost; if BUG && first.Void { l.used-- }"},
 	{"handled on arrival", "session/internal/lane/receiver.go", "if l.unfinished == nil {\n\t\treturn l.pending.Last()", "if BUG { return l.complete() }; if l.unfinished == nil { return l.pending.Last()"},
 	{"not sent after all", "session/internal/lane/output.go", "m.Exposed, l.risked = true, true", "m.Exposed, l.risked = !BUG, true"},
 	{"cancel not repeated", "session/internal/lane/pair.go", "p.cancel(seq, expired)", "if !BUG { p.cancel(seq, expired) }"},

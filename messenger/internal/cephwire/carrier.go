@@ -99,7 +99,9 @@ func (s *session) Land(in *engine.Incoming, buffer *mempool.Buffer, _ bool) {
 	}
 }
 
-func (s *session) Released(in *engine.Incoming) { s.held.Remove(&in.Held) }
+func (s *session) Released(first, last *engine.Incoming, count int, _ int64) {
+	s.held.Cut(&first.Held, &last.Held, count)
+}
 
 // Exposed is always true, since a message is taken only to be written.
 func (*session) Exposed(uint64) bool { return true }

@@ -146,7 +146,7 @@ func (p *Pair) answered(seq uint64) {
 }
 
 func (p *Pair) slotReused(in *engine.Incoming) {
-	if l, seq := &p.out[Replies], p.out[Replies].ring.First(); in.Type != wire.TypeSend && seq < l.next && l.ring.At(seq).m.Slot == in.Slot {
+	if l, seq := &p.out[Replies], p.out[Replies].ring.First(); in.Type != wire.TypeSend && seq < l.next && l.message(seq).Slot == in.Slot {
 		p.acknowledge(l, seq)
 	}
 }

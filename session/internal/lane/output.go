@@ -98,10 +98,9 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 		if queued != nil {
 			p.take(queued)
 		}
-		e := l.ring.At(l.next)
-		m := e.m
+		m := l.message(l.next)
 		if m.Flags &^= wire.FlagAnnounced | wire.FlagLent | wire.FlagEager; m.Size > link.MaxBody {
-			p.offer(b, l, e)
+			p.offer(b, l, m)
 		}
 		if m.Flags&wire.FlagMetadata != 0 && !link.Metadata {
 			m.DropMetadata()
@@ -112,12 +111,12 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 		start := len(b.Frames)
 		b.Frames = wire.AppendMessage(b.Frames, &m.Message, channel, link.Checksums)
 		l.spent += wire.Cost(len(b.Frames)-start, len(m.Data))
-		if e.transfer == nil {
+		if m.Flags&wire.FlagAnnounced == 0 {
 			m.Exposed, l.risked = true, true
 		}
 		if tracing {
 			c.Log.Trace("message sent", append(messageFields(m.Type, m.Seq, len(m.Header), len(m.Data), m.Size),
-				zap.Bool("announced", e.transfer != nil), zap.Bool("eager", m.Flags&wire.FlagEager != 0), zap.Bool("replay", m.Seq <= l.highest))...)
+				zap.Bool("announced", m.Flags&wire.FlagAnnounced != 0), zap.Bool("eager", m.Flags&wire.FlagEager != 0), zap.Bool("replay", m.Seq <= l.highest))...)
 		}
 		l.highest = max(l.highest, l.next)
 		l.next++
@@ -134,15 +133,15 @@ func (l *sender) writeSimple(b *core.Batch, c *core.Outlet, host core.Host, now 
 	if l.next > l.ring.Last() || b.Full() {
 		return false
 	}
-	frames, channel := b.Frames, c.Channel.ID()
-	for ; l.next <= l.ring.Last() && l.spent < l.limit && len(frames) < core.BatchBytes; l.next++ {
-		m := l.ring.At(l.next).m
-		if m.Size > c.Link.MaxBody || !m.IsSimple() {
+	frames, channel, maxBody := b.Frames, c.Channel.ID(), c.Link.MaxBody
+	for _, m := range l.ring.Run(l.next, l.ring.Last()) {
+		if l.spent >= l.limit || len(frames) >= core.BatchBytes || m.Size > maxBody || !m.IsSimple() {
 			break
 		}
 		if m.Deadline != 0 {
 			m.Detail = millisecondsLeft(m.Deadline, host, now)
 		}
+		l.next++
 		l.spent, m.Exposed = l.spent+m.Cost(), true
 		frames = wire.AppendSimple(frames, &m.Message, channel)
 	}

@@ -214,8 +214,10 @@ func (p *Pair) MayLose() bool { return p.attached && p.x.Out.Loss() != nil }
 func (p *Pair) End(cause error, report func(loss error)) {
 	p.ended = true
 	for lane := range p.out {
-		for l, seq := &p.out[lane], p.out[lane].ring.First(); seq <= l.ring.Last(); seq++ {
-			p.x.Out.Void(l.ring.At(seq).m)
+		l := &p.out[lane]
+		l.endTransfers()
+		for seq := l.ring.First(); seq <= l.ring.Last(); seq++ {
+			p.x.Out.Void(l.message(seq))
 		}
 	}
 	p.in[Requests].discardWithheld(0)
@@ -230,7 +232,7 @@ func (p *Pair) End(cause error, report func(loss error)) {
 	p.attached = false
 	for lane := range p.out {
 		for l := &p.out[lane]; l.ring.Len() > 0; {
-			p.x.Out.Forget(l.ring.Pop().m)
+			p.x.Out.Forget(l.ring.Pop())
 		}
 	}
 }

@@ -82,16 +82,16 @@ func (l *receiver) discardWithheld(seq uint64) {
 }
 
 // Released implements engine.Carrier.
-func (p *Pair) Released(in *engine.Incoming) {
-	l := &p.in[laneOfType(in.Type)]
-	if l.unfinished == in {
-		l.unfinished = in.Held.Next()
+func (p *Pair) Released(first, last *engine.Incoming, count int, cost int64) {
+	l := &p.in[laneOfType(first.Type)]
+	if in := l.unfinished; in != nil && in.Seq >= first.Seq && in.Seq <= last.Seq {
+		l.unfinished = last.Held.Next()
 	}
-	if l.withheld == in {
-		l.withheld = in.Held.Next()
+	if l.withheld == first { // it never started, and so goes alone
+		l.withheld = last.Held.Next()
 	}
-	l.held.Remove(&in.Held)
-	l.taken -= in.Cost
+	l.held.Cut(&first.Held, &last.Held, count)
+	l.taken -= cost
 }
 
 // An Input is one call of Stream.Receive.

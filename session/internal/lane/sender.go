@@ -21,9 +21,9 @@ var ErrStuck = errors.New("the link keeps failing at the same message")
 // A sender is the sending half of a lane. Heads go out in order of their numbers; the
 // data of large messages follows as it is granted, or at once if it is eager.
 type sender struct {
-	ring    ring.Ring[entry] // numbered, and not yet acknowledged
-	next    uint64           // the next head for this connection
-	highest uint64           // the highest head sent on any
+	ring    ring.Ring[*engine.Outgoing] // numbered, and not yet acknowledged
+	next    uint64                      // the next head for this connection
+	highest uint64                      // the highest head sent on any
 
 	// The peer's window, on this connection.
 	spent, limit, standing int64
@@ -36,17 +36,12 @@ type sender struct {
 	stuck  int
 }
 
-type entry struct {
-	m        *engine.Outgoing
-	transfer *transfer // if it was announced on this connection
-}
+func (l *sender) message(seq uint64) *engine.Outgoing { return *l.ring.At(seq) }
 
 func (l *sender) rewind(credit int64, eager, warm bool) {
 	l.next, l.risked = l.ring.First(), false
 	l.spent, l.limit, l.yielding, l.ahead = 0, credit, 0, maxAhead
-	for seq := l.next; seq <= l.ring.Last(); seq++ {
-		l.endTransfer(l.ring.At(seq))
-	}
+	l.endTransfers()
 	l.restart(eager, warm)
 }
 
@@ -65,7 +60,7 @@ func messageFields(t wire.Type, seq uint64, header, segments, size int) []zap.Fi
 
 func (p *Pair) number(l *sender, m *engine.Outgoing) uint64 {
 	l.ring.Reserve()
-	m.Seq = l.ring.Put(entry{m: m})
+	m.Seq = l.ring.Put(m)
 	p.Traffic.MessagesOut++
 	if p.Traffic.BytesOut += uint64(m.Size); p.log.On() {
 		p.traceQueued(m)
@@ -144,16 +139,16 @@ func (p *Pair) acknowledge(l *sender, seq uint64) {
 	if l.ring.First() > seq {
 		return
 	}
-	tracing := p.log.On()
+	l.delivered(seq)
 	for l.ring.First() <= seq {
-		e := l.ring.Pop()
-		if tracing {
-			p.log.Trace("message acknowledged", zap.Stringer("kind", e.m.Type), zap.Uint64("seq", e.m.Seq))
+		messages := l.ring.Run(l.ring.First(), seq)
+		if p.log.On() {
+			for _, m := range messages {
+				p.log.Trace("message acknowledged", zap.Stringer("kind", m.Type), zap.Uint64("seq", m.Seq))
+			}
 		}
-		if e.transfer != nil {
-			l.delivered(&e)
-		}
-		p.x.Out.Acknowledge(e.m)
+		l.ring.Drop(len(messages))
+		p.x.Out.Acknowledge(messages...)
 	}
 	l.stuck, l.risked = 0, false
 }
@@ -161,14 +156,14 @@ func (p *Pair) acknowledge(l *sender, seq uint64) {
 // Exposed implements engine.Carrier. Only the ring can hold a message that never went out whole.
 func (p *Pair) Exposed(seq uint64) bool {
 	l := &p.out[Requests]
-	return !l.ring.Has(seq) || l.ring.At(seq).m.Exposed
+	return !l.ring.Has(seq) || l.message(seq).Exposed
 }
 
 // Withdraw implements engine.Carrier.
 func (p *Pair) Withdraw(seq uint64, expired bool) {
 	if l := &p.out[Requests]; l.ring.Has(seq) {
-		l.endTransfer(l.ring.At(seq))
-		p.x.Out.Void(l.ring.At(seq).m)
+		l.endTransfer(seq)
+		p.x.Out.Void(l.message(seq))
 	}
 	p.cancel(seq, expired)
 }

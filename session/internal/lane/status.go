@@ -21,10 +21,10 @@ func (p *Pair) Status(lane int) Status {
 		Arrived: in.pending.Last(), Received: in.complete(), Started: in.pending.Last(), Window: in.window, Held: in.taken,
 	}
 	if out.ring.Has(out.highest + 1) {
-		s.Unsent = out.ring.At(out.highest + 1).m.Since
+		s.Unsent = out.message(out.highest + 1).Since
 	}
 	if first := out.ring.First(); first <= out.highest {
-		s.Unacknowledged = out.ring.At(first).m.Since
+		s.Unacknowledged = out.message(first).Since
 	}
 	for m := range in.held.All() {
 		if !m.Started() {

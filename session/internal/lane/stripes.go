@@ -45,16 +45,16 @@ func (p *Pair) Serve(ask *wire.Ask) (mempool.Segment, error) {
 	if ask.Seq >= l.next {
 		return mempool.Segment{}, wire.Violation("an ask for message %d, which was not announced", ask.Seq)
 	}
-	if !l.ring.Has(ask.Seq) || l.ring.At(ask.Seq).transfer == nil {
+	t, offset := l.transferOf(ask.Seq), ask.Offset
+	if t == nil {
 		return mempool.Segment{}, nil
 	}
-	e, offset := l.ring.At(ask.Seq), ask.Offset
-	if t := e.transfer; !t.pulled && !t.spread && ask.Flags&wire.FlagPrompt != 0 {
-		l.promptly(int64(e.m.Size))
+	if !t.pulled && !t.spread && ask.Flags&wire.FlagPrompt != 0 {
+		l.promptly(int64(t.m.Size))
 	}
 	// Which piece is the last, only the peer knows.
-	e.transfer.pulled, e.m.Exposed, l.risked = true, true, true
-	for _, segment := range e.m.Data {
+	t.pulled, t.m.Exposed, l.risked = true, true, true
+	for _, segment := range t.m.Data {
 		size := uint64(len(segment.Bytes))
 		if offset < size && ask.Size <= size-offset {
 			segment.Bytes = segment.Bytes[offset:][:ask.Size]
@@ -68,10 +68,7 @@ func (p *Pair) Serve(ask *wire.Ask) (mempool.Segment, error) {
 }
 
 func (l *sender) oldestIsPulled() bool {
-	if l.ring.Len() == 0 {
-		return false
-	}
-	t := l.ring.At(l.ring.First()).transfer
+	t := l.transferOf(l.ring.First())
 	return t != nil && t.pulled
 }
 

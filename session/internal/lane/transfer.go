@@ -26,6 +26,7 @@ const (
 
 // A transfer is the progress of an announced message on this connection.
 type transfer struct {
+	m       *engine.Outgoing
 	sending bool // it is granted, or eager
 	eager   bool
 	placed  bool
@@ -40,7 +41,8 @@ type transfer struct {
 
 // transfers are a sender's.
 type transfers struct {
-	due   ring.Ring[uint64] // the messages that are sending, in turn
+	open  ring.Ring[*transfer] // by the numbers of their messages, with nil for those between
+	due   ring.Ring[uint64]    // the messages that are sending, in turn
 	spare []*transfer
 
 	mayBeEager      bool
@@ -63,46 +65,76 @@ func (t *transfers) warm() {
 	}
 }
 
-func (t *transfers) shrink() { t.spare, t.credit = nil, min(t.credit, firstEagerCredit) }
+func (t *transfers) shrink() {
+	if t.spare, t.credit = nil, min(t.credit, firstEagerCredit); t.open.Len() == 0 {
+		t.open.Reset(0)
+	}
+}
 
-func (t *transfers) announce(e *entry, spread bool) {
+// transferOf returns nil unless message seq is announced on this connection, and still wanted.
+func (t *transfers) transferOf(seq uint64) *transfer {
+	if !t.open.Has(seq) {
+		return nil
+	}
+	return *t.open.At(seq)
+}
+
+// announce takes the messages of a connection in order.
+func (t *transfers) announce(m *engine.Outgoing, spread bool) {
+	var tr *transfer
 	if last := len(t.spare) - 1; last >= 0 {
-		e.transfer, t.spare = t.spare[last], t.spare[:last]
+		tr, t.spare = t.spare[last], t.spare[:last]
 	} else {
-		e.transfer = new(transfer)
+		tr = new(transfer)
 	}
-	e.m.Flags |= wire.FlagAnnounced
-	if size := int64(e.m.Size); spread {
-		e.transfer.spread, t.spread = true, t.spread+size
+	if t.open.Len() == 0 {
+		t.open.PassTo(m.Seq)
+	}
+	for t.open.Last()+1 < m.Seq {
+		t.open.Push(nil)
+	}
+	t.open.Push(tr)
+	tr.m = m
+	m.Flags |= wire.FlagAnnounced
+	if size := int64(m.Size); spread {
+		tr.spread, t.spread = true, t.spread+size
 	} else if t.mayBeEager && t.pending+size <= t.credit {
-		e.m.Flags |= wire.FlagEager
-		e.transfer.sending, e.transfer.eager, t.pending = true, true, t.pending+size
-		t.due.Push(e.m.Seq)
+		m.Flags |= wire.FlagEager
+		tr.sending, tr.eager, t.pending = true, true, t.pending+size
+		t.due.Push(m.Seq)
 	}
 }
 
-// delivered is for a message that was acknowledged.
-func (t *transfers) delivered(e *entry) {
-	if e.transfer.eager {
-		t.penalty = max(t.penalty-1, 0)
-	}
-	t.endTransfer(e)
-}
-
-func (t *transfers) endTransfer(e *entry) {
-	if e.transfer != nil {
-		t.stop(e)
-		t.spare, e.transfer = append(t.spare, e.transfer), nil
+// delivered ends the transfers through seq, which was acknowledged.
+func (t *transfers) delivered(seq uint64) {
+	for ; t.open.Len() > 0 && t.open.First() <= seq; t.open.Pop() {
+		if tr := t.transferOf(t.open.First()); tr != nil && tr.eager {
+			t.penalty = max(t.penalty-1, 0)
+		}
+		t.endTransfer(t.open.First())
 	}
 }
 
-func (t *transfers) stop(e *entry) {
-	if e.transfer.eager {
-		t.pending -= int64(e.m.Size)
-	} else if e.transfer.spread {
-		t.spread -= int64(e.m.Size)
+func (t *transfers) endTransfers() {
+	for ; t.open.Len() > 0; t.open.Pop() {
+		t.endTransfer(t.open.First())
 	}
-	*e.transfer = transfer{}
+}
+
+func (t *transfers) endTransfer(seq uint64) {
+	if tr := t.transferOf(seq); tr != nil {
+		t.stop(tr)
+		t.spare, tr.m, *t.open.At(seq) = append(t.spare, tr), nil, nil
+	}
+}
+
+func (t *transfers) stop(tr *transfer) {
+	if tr.eager {
+		t.pending -= int64(tr.m.Size)
+	} else if tr.spread {
+		t.spread -= int64(tr.m.Size)
+	}
+	*tr = transfer{m: tr.m}
 }
 
 // promptly is for a message that waited for its grant in vain. Credit grows by each such
@@ -113,19 +145,18 @@ func (t *transfers) promptly(size int64) {
 	}
 }
 
-func (t *transfers) declined(e *entry) {
+func (t *transfers) declined(tr *transfer) {
 	if t.credit > 0 {
 		t.penalty = min(2*t.penalty+1, maxDoubt)
 		t.credit, t.doubt = 0, t.penalty
 	}
-	e.m.Exposed = e.transfer.pulled // an ask on a stripe can pass the decline
-	t.stop(e)
+	tr.m.Exposed = tr.pulled // an ask on a stripe can pass the decline
+	t.stop(tr)
 }
 
 // offer decides how a large message travels: lent if it can be, and otherwise announced.
-func (p *Pair) offer(b *core.Batch, l *sender, e *entry) {
-	m, link := e.m, p.conn.Link
-	last := m.Data[len(m.Data)-1]
+func (p *Pair) offer(b *core.Batch, l *sender, m *engine.Outgoing) {
+	link, last := p.conn.Link, m.Data[len(m.Data)-1]
 	if link.Lender != nil && last.Buffer != nil && m.Size-len(last.Bytes) <= link.MaxBody {
 		var ok bool
 		if m.Loan, ok = link.Lender.Lend(last.Buffer, last.Bytes); ok {
@@ -134,7 +165,7 @@ func (p *Pair) offer(b *core.Batch, l *sender, e *entry) {
 			return
 		}
 	}
-	l.announce(e, p.spreads(l, m.Size))
+	l.announce(m, p.spreads(l, m.Size))
 }
 
 func (p *Pair) receiveGrant(f wire.Frame) error {
@@ -142,28 +173,26 @@ func (p *Pair) receiveGrant(f wire.Frame) error {
 	if seq >= l.next {
 		return wire.Violation("a grant for message %d, which was not announced", seq)
 	}
-	// It may have been cancelled while the grant was on its way.
-	if !l.ring.Has(seq) || l.ring.At(seq).transfer == nil {
+	t, declined := l.transferOf(seq), l.mayBeEager && f.Has(wire.FlagDeclined)
+	if t == nil { // it was cancelled while the grant was on its way
 		return nil
 	}
-	e, declined := l.ring.At(seq), l.mayBeEager && f.Has(wire.FlagDeclined)
-	t := e.transfer
 	if declined && !t.eager || !declined && t.sending || f.Has(wire.FlagPlaced) && p.conn.Link.Placer == nil {
 		return wire.Violation("a bad grant for message %d", seq)
 	}
 	if declined {
-		p.conn.Log.Trace("decline received", zap.Stringer("kind", e.m.Type), zap.Uint64("seq", seq))
-		l.declined(e)
+		p.conn.Log.Trace("decline received", zap.Stringer("kind", t.m.Type), zap.Uint64("seq", seq))
+		l.declined(t)
 		return nil
 	}
 	if f.Has(wire.FlagPrompt) {
-		l.promptly(int64(e.m.Size))
+		l.promptly(int64(t.m.Size))
 	}
 	t.sending, t.placed = true, f.Has(wire.FlagPlaced)
 	t.target = transport.Target{Addr: f.Word(1), Key: uint32(f.Word(2))}
 	l.due.Push(seq)
 	if p.log.On() {
-		p.conn.Log.Trace("grant received", zap.Stringer("kind", e.m.Type), zap.Uint64("seq", seq), zap.Bool("placed", t.placed))
+		p.conn.Log.Trace("grant received", zap.Stringer("kind", t.m.Type), zap.Uint64("seq", seq), zap.Bool("placed", t.placed))
 	}
 	p.Wake(false)
 	return nil
@@ -172,11 +201,8 @@ func (p *Pair) receiveGrant(f wire.Frame) error {
 func (p *Pair) writeChunks(b *core.Batch, lane int) (more bool) {
 	l := &p.out[lane]
 	for first := true; l.due.Len() > 0; {
-		var e entry
-		if seq := *l.due.At(l.due.First()); l.ring.Has(seq) {
-			e = *l.ring.At(seq)
-		}
-		if e.transfer == nil || !e.transfer.sending || e.transfer.sent == e.m.Size { // cancelled, declined or done
+		t := l.transferOf(*l.due.At(l.due.First()))
+		if t == nil || !t.sending || t.sent == t.m.Size { // cancelled, declined or done
 			l.due.Pop()
 			continue
 		}
@@ -184,14 +210,15 @@ func (p *Pair) writeChunks(b *core.Batch, lane int) (more bool) {
 			return true
 		}
 		first, l.risked = false, true
-		if p.writeChunk(b, lane, e.m, e.transfer); e.transfer.sent == e.m.Size {
-			e.m.Exposed = true
+		if p.writeChunk(b, lane, t); t.sent == t.m.Size {
+			t.m.Exposed = true
 		}
 	}
 	return false
 }
 
-func (p *Pair) writeChunk(b *core.Batch, lane int, m *engine.Outgoing, t *transfer) {
+func (p *Pair) writeChunk(b *core.Batch, lane int, t *transfer) {
+	m := t.m
 	for t.offset == len(m.Data[t.segment].Bytes) {
 		t.segment, t.offset, t.sum = t.segment+1, 0, 0
 	}

@@ -17,10 +17,7 @@ var (
 func (l *receiver) full() bool { return l.starved && l.limit() <= l.used }
 
 func (l *sender) awaitsGrant() bool {
-	if l.ring.Len() == 0 {
-		return false
-	}
-	t := l.ring.At(l.ring.First()).transfer
+	t := l.transferOf(l.ring.First())
 	return t != nil && !t.sending && !t.pulled
 }
 
