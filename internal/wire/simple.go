@@ -53,7 +53,7 @@ func MeasureSimple(p []byte, channel uint32, checksums bool) (size int) {
 }
 
 func measureIntact(frames Frame) (size int) {
-	for size < len(frames) {
+	for size = sumShort(frames, false); size < len(frames); size += sumShort(frames[size:], false) {
 		f := frames[size:]
 		head, end := f.fixedPart().HeadSize(), f.fixedPart().Size()
 		if _, sum := f.SimpleSegment(); Checksum(0, f[head:end]) != sum || Checksum(0, f[4:head]) != le.Uint32(f) {
@@ -92,7 +92,7 @@ func AppendSimple(b []byte, m *Message, channel uint32) []byte {
 
 // SumSimple gives the frames from AppendSimple their checksums.
 func SumSimple(frames Frame) {
-	for len(frames) > 0 {
+	for frames = frames[sumShort(frames, true):]; len(frames) > 0; frames = frames[sumShort(frames, true):] {
 		head, size := frames.fixedPart().HeadSize(), frames.fixedPart().Size()
 		if size > head {
 			le.PutUint64(frames[tableOffset:], uint64(size-head)|uint64(Checksum(0, frames[head:size]))<<32)

@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package wire
+
+func sumShort(Frame, bool) int { return 0 }
