@@ -12,8 +12,10 @@ import (
 
 func (c *connection) Receive(frames []byte, loan *mempool.Buffer, turn *core.Turn) (err error) {
 	s := c.s
-	prefetch.All(&s.lanes)
-	prefetch.All(s.exchange.Load())
+	if turn.Messages > 0 { // a link with one session would pay for this in vain
+		prefetch.All(&s.lanes)
+		prefetch.All(s.exchange.Load())
+	}
 	x := s.lock()
 	s.lanes.Touch()
 	input := lane.Input{Turn: turn, InPlace: x.In.Begin(turn)}

@@ -25,8 +25,9 @@ type call struct {
 	deadline core.Time
 	since    Stamp
 
-	waiter   *Waiter
-	callback any
+	waiter    *Waiter
+	callback  any
+	nextSpare *call
 
 	watch     *watch
 	node      chain.Node[call] // among those of its watch
@@ -74,12 +75,6 @@ type callTable struct {
 	tids    int
 
 	newest *watch // stays while it is empty, so that a run of calls allocates nothing
-}
-
-func (t *callTable) addSlot() {
-	c := &call{slot: uint32(len(t.slots))}
-	t.slots = append(t.slots, c)
-	t.free.put(c)
 }
 
 // close is for a call that has its outcome.
@@ -163,17 +158,14 @@ func (t *callTable) retire(w *watch) {
 }
 
 func (t *callTable) trim() {
-	if t.setNewest(nil); len(t.free) == len(t.slots) {
+	if t.setNewest(nil); t.free.count == len(t.slots) {
 		*t = callTable{}
 	}
 }
 
 // track enters a request's call, with its deadline and its context.
 func (o *Outbox) track(ctx context.Context, m *Outgoing, op *Op) {
-	if len(o.calls.free) == 0 {
-		o.calls.addSlot()
-	}
-	c := o.calls.free.take()
+	c := o.calls.spareCall()
 	c.kind, c.open, c.expired, c.patience, c.seq, c.deadline, c.tid = op.Type, true, false, op.Patience, 0, 0, 0
 	c.queued, c.since, c.callback, m.call, m.Slot = m, m.Since, op.Callback, c, c.slot
 	o.room.calls++

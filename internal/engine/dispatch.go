@@ -33,7 +33,6 @@ type Dispatcher struct {
 	halted         atomic.Bool // a reply has backed the peer up, during this batch
 	woken          int         // blocked callers, in this turn
 	lastRead       uint32      // the link's activity at the last turn
-	regular        bool        // the last two reads of the link were both for this exchange
 
 	// These belong to whoever is dispatching.
 	views    viewSource
@@ -98,7 +97,7 @@ func (d *Dispatcher) addTask(in *Incoming) *task {
 func (d *Dispatcher) follow(turn *core.Turn) bool {
 	if d.following != turn {
 		read := turn.Activity()
-		d.following, d.woken, d.lastRead, d.regular = turn, 0, read, read-d.lastRead <= 2
+		d.following, d.woken, d.lastRead, d.x.regular = turn, 0, read, read-d.lastRead <= 2
 		turn.Add(d)
 		// Only what arrives now may be left in the read buffer, so that little is searched for it.
 		in := &d.x.In
@@ -124,7 +123,7 @@ func (d *Dispatcher) AfterInput(turn *core.Turn) {
 	if d.following == turn {
 		d.following = nil
 	}
-	if inPlace {
+	if inPlace && x.In.requests.messages.Len()+x.In.replies.messages.Len() > 0 {
 		for _, l := range [...]*line{&x.In.requests, &x.In.replies} {
 			for in := l.messages.First(); in != nil; in = in.node.Next() {
 				in.MoveOut()
@@ -206,7 +205,7 @@ func (d *Dispatcher) runInline() {
 		}
 		d.finishBatch()
 	}
-	if d.dispatching, d.reader = false, nil; !d.regular {
+	if d.dispatching, d.reader = false, nil; !d.x.regular {
 		d.views.rest()
 	}
 }

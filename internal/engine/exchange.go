@@ -104,17 +104,19 @@ type Terms struct {
 
 // An Exchange joins the parts for one peer.
 type Exchange struct {
+	// What a sender needs before it can prefetch the rest lies at the start.
+	mu      sync.Mutex
+	shared  *Shared
+	carrier Carrier
+	regular bool // the last two reads of its link were both for it, so that it is likely to be in the cache
+
 	Out      Outbox
 	In       Inbox
 	Dispatch Dispatcher
 
-	mu     sync.Mutex
-	flush  core.Port // is written by UnlockAndFlush
-	shared *Shared
-	owner  Owner
-	opts   Options
-
-	carrier    Carrier
+	flush      core.Port // is written by UnlockAndFlush
+	owner      Owner
+	opts       Options
 	terms      Terms
 	lender     transport.Lender
 	byteStream bool // the link neither lends nor places
@@ -267,7 +269,7 @@ func (x *Exchange) Changed() <-chan struct{} {
 
 // Trim makes an idle exchange small again. The caller holds the lock.
 func (x *Exchange) Trim() {
-	x.records = records{}
+	x.dropSpares()
 	x.Out.calls.trim()
 	x.Dispatch.trim()
 }

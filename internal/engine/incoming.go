@@ -38,6 +38,7 @@ type Incoming struct {
 	View any
 
 	x          *Exchange
+	nextSpare  *Incoming
 	generation uint32 // counts last releases
 	sums       [3]uint32
 	segments   [3]mempool.Segment
@@ -97,18 +98,11 @@ type extras struct {
 
 // New returns a record for an arrival, whose parts the carrier then points into its read buffer.
 func (b *Inbox) New(c Carrier) *Incoming {
-	in := b.record()
+	in := b.x.spareIncoming()
 	in.Arrival = Arrival{}
 	in.Carrier, in.Since, in.refs, in.inPlace = c, b.since, 1, true
 	in.Data, in.Sums = in.segments[:0], in.sums[:0]
 	return in
-}
-
-func (b *Inbox) record() *Incoming {
-	if len(b.x.records.incoming) == 0 {
-		return &Incoming{x: b.x}
-	}
-	return b.x.records.incoming.take()
 }
 
 // Started reports whether the message was handed on.
@@ -258,7 +252,7 @@ func (in *Incoming) release() {
 
 func (in *Incoming) recycle() {
 	in.generation++
-	in.x.records.incoming.keep(in)
+	in.x.records.incoming.keep(in, &in.nextSpare)
 }
 
 // Cancel tells a request's handler that its caller has left, or keeps it from starting.

@@ -283,7 +283,7 @@ func (o *Outbox) discard(m *Outgoing) {
 	}
 	o.dequeue(m)
 	o.x.discharge(m)
-	o.x.records.outgoing.keep(m)
+	o.x.records.outgoing.keep(m, &m.nextSpare)
 }
 
 // Acknowledge forgets requests or replies that the peer has.
@@ -302,7 +302,7 @@ func (o *Outbox) Acknowledge(messages ...*Outgoing) {
 		default:
 			o.acknowledge(m)
 		}
-		x.records.outgoing.keep(m)
+		x.records.outgoing.keep(m, &m.nextSpare)
 	}
 }
 

@@ -37,7 +37,7 @@ func (o *Outbox) conclude(c *call, reply *Incoming, err error) {
 // vacate frees c's slot if nobody needs it any more.
 func (o *Outbox) vacate(c *call) {
 	if !c.open && !c.carried {
-		o.calls.free.put(c)
+		o.calls.free.put(c, &c.nextSpare)
 		o.room.calls--
 	}
 }

@@ -45,14 +45,16 @@ type Outgoing struct {
 	// Exposed is the carrier's: the message went out whole at least once.
 	Exposed bool
 
-	short    bool // it all lies in the record, so that it holds nothing but its charge
-	counted  bool // Data holds references
-	class    Class
-	charge   int64   // to its class
-	copied   int64   // into a buffer, by the outbox
-	owner    *Waiter // of the plain segments, if they are borrowed
-	call     *call   // unless the carrier's reply will name it
-	segments [3]mempool.Segment
+	short     bool // it all lies in the record, so that it holds nothing but its charge
+	counted   bool // Data holds references
+	class     Class
+	priority  uint16  // in the queue
+	charge    int64   // to its class
+	copied    int64   // into a buffer, by the outbox
+	owner     *Waiter // of the plain segments, if they are borrowed
+	call      *call   // unless the carrier's reply will name it
+	nextSpare *Outgoing
+	segments  [3]mempool.Segment
 	queued
 }
 
@@ -72,10 +74,7 @@ type body struct {
 }
 
 func (x *Exchange) newOutgoing(t wire.Type, class Class, b *body) *Outgoing {
-	if len(x.records.outgoing) == 0 {
-		x.records.outgoing.put(new(Outgoing))
-	}
-	since, m := x.shared.stamp(), x.records.outgoing.take()
+	since, m := x.shared.stamp(), x.spareOutgoing()
 	m.Type, m.Flags, m.Slot, m.Detail = t, 0, 0, 0
 	m.Deadline, m.Since, m.Exposed, m.class = 0, since, false, class
 	m.Size, m.charge = b.size, int64(recordSize+len(b.header)+b.size)
@@ -226,7 +225,6 @@ func (g *gathered) release() {
 type queued struct {
 	node     chain.Node[Outgoing]
 	arrival  uint64
-	priority uint16
 	draft    Draft
 	features uint64 // that draft was encoded for
 }

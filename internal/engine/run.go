@@ -26,7 +26,7 @@ type Run struct {
 func (b *Inbox) NewRun(c Carrier, run *Run, held *chain.List[Incoming]) (first *Incoming) {
 	t, frames := run.Frames.Type(), run.Frames
 	for ; frames.IsSimple(t) && frames.Seq() == run.Seq && run.Credit > 0 && int64(frames.BodySize()) <= run.MaxSize; run.Seq++ {
-		in := b.record()
+		in := b.x.spareIncoming()
 		in.Arrival = Arrival{}
 		in.Type, in.Seq, in.Slot, in.Detail, in.Cost = t, run.Seq, frames.Slot(), frames.Detail(), frames.Cost()
 		in.Since, in.Checked, in.Ready, in.inPlace, in.refs = b.since, run.Checked, true, true, 1

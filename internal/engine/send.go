@@ -25,8 +25,9 @@ func (o *Outbox) Send(ctx context.Context, header []byte, data []mempool.Segment
 		return core.NotSent(core.ContextError(ctx))
 	}
 	if x := o.x; b.plain <= x.shared.Small {
-		if x.mu.Lock(); o.retained == 0 { // it may have been idle for long
+		if x.mu.Lock(); !x.regular && o.retained == 0 {
 			prefetch.All(x)
+			x.prefetchSpares()
 		}
 		if !o.unhindered(op, b.size) || !o.room.fits(op.Class) || op.Tid != 0 && o.calls.byTid(op.Tid) != nil {
 			if err := o.obstacle(op, b.size); err != nil {

@@ -77,30 +77,3 @@ func (s Stamp) Age(now core.Time) time.Duration {
 
 // Older returns the older of two stamps. The zero Stamp is none.
 func (s Stamp) Older(other Stamp) Stamp { return Stamp(core.Earlier(core.Time(s), core.Time(other))) }
-
-// maxSpare is how many records of each kind an exchange keeps for reuse.
-const maxSpare = 4096
-
-// A record never changes exchanges, so whoever has one knows which lock guards it.
-type records struct {
-	outgoing spares[Outgoing]
-	incoming spares[Incoming]
-}
-
-type spares[T any] []*T
-
-func (s *spares[T]) put(record *T) { *s = append(*s, record) }
-
-// take needs one to be there.
-func (s *spares[T]) take() *T {
-	record := (*s)[len(*s)-1]
-	*s = (*s)[:len(*s)-1]
-	return record
-}
-
-// keep is put, unless there are enough.
-func (s *spares[T]) keep(record *T) {
-	if len(*s) < maxSpare {
-		*s = append(*s, record)
-	}
-}

@@ -100,7 +100,7 @@ type Status struct {
 func (x *Exchange) Status() Status {
 	o, d := &x.Out, &x.Dispatch
 	s := Status{
-		Queued: o.queue.length, OldestQueued: o.queue.oldest(), Calls: o.calls.open, Slots: len(o.calls.slots) - len(o.calls.free), Unhandled: o.handled < o.lastOneWay,
+		Queued: o.queue.length, OldestQueued: o.queue.oldest(), Calls: o.calls.open, Slots: len(o.calls.slots) - o.calls.free.count, Unhandled: o.handled < o.lastOneWay,
 		RequestBytes: o.room.used[Ordinary].bytes + o.room.used[Urgent].bytes, ReplyBytes: x.replies.bytes + x.replies.answers,
 		Undispatched: d.backlog.Len(), Unanswered: x.replies.unanswered, Handlers: d.running, Dispatching: d.dispatching,
 		AwaitsHandler: x.In.Waiting(false) == waitHandler,

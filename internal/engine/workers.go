@@ -154,7 +154,7 @@ func (d *Dispatcher) Work(alone bool) {
 	if alone {
 		d.summoned = false
 	}
-	if d.running == 0 && !d.regular {
+	if d.running == 0 && !d.x.regular {
 		d.soloViews.rest()
 	}
 	d.scheduleInline()

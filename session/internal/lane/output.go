@@ -73,7 +73,7 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 	var now core.Time
 	first := true
 	for ; ; first = false {
-		if !tracing && l.writeSimple(b, c, p.cfg.Host, &now) {
+		if !tracing && l.next <= l.ring.Last() && l.writeSimple(b, c, p.cfg.Host, &now) {
 			first = false
 		}
 		var queued *engine.Outgoing
@@ -128,9 +128,9 @@ func (p *Pair) writeHeads(b *core.Batch, lane int) (more bool) {
 	return false
 }
 
-// writeSimple is the common case of writeHeads: simple messages that have their numbers.
+// writeSimple is the common case of writeHeads: simple messages that have their numbers. There must be one to write.
 func (l *sender) writeSimple(b *core.Batch, c *core.Outlet, host core.Host, now *core.Time) (wrote bool) {
-	if l.next > l.ring.Last() || b.Full() {
+	if b.Full() {
 		return false
 	}
 	frames, channel, maxBody := b.Frames, c.Channel.ID(), c.Link.MaxBody
