@@ -157,26 +157,24 @@ type TracedWait struct {
 
 // A waitingCarrier knows of waits that the engine cannot see.
 type waitingCarrier interface {
-	Waits() (arrivals, departures *Wait)
-	// RepliesWait is the wait of arrivals, if it holds up replies.
-	RepliesWait() *Wait
+	Waits() (requests, replies, departures *Wait)
+}
+
+func (x *Exchange) carrierWaits() (requests, replies, departures *Wait) {
+	if c, ok := x.carrier.(waitingCarrier); ok {
+		return c.Waits()
+	}
+	return nil, nil, nil
 }
 
 func (x *Exchange) allWaits() [5]*Wait {
-	all := [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting()}
-	if c, ok := x.carrier.(waitingCarrier); ok {
-		all[3], all[4] = c.Waits()
-	}
-	return all
+	requests, replies, departures := x.carrierWaits()
+	return [5]*Wait{x.In.Waiting(false), x.In.Waiting(true), x.Out.Waiting(), cmp.Or(replies, requests), departures}
 }
 
 // callsWait returns the wait that is likeliest to hold up this end's calls, or nil.
 func (x *Exchange) callsWait() *Wait {
-	var replies, departures *Wait
-	if c, ok := x.carrier.(waitingCarrier); ok {
-		replies = c.RepliesWait()
-		_, departures = c.Waits()
-	}
+	_, replies, departures := x.carrierWaits()
 	return cmp.Or(x.In.Waiting(true), replies, departures, x.Out.Waiting())
 }
 

@@ -21,34 +21,30 @@ func (l *sender) awaitsGrant() bool {
 	return t != nil && !t.sending && !t.pulled
 }
 
-// Waits tells the engine what holds up each direction, beyond what that knows itself.
-func (p *Pair) Waits() (arrivals, departures *engine.Wait) {
-	requests, replies := &p.out[Requests], &p.out[Replies]
+// Waits tells the engine what holds up the requests and the replies that come to this end, and
+// all that leaves it, beyond what the engine knows itself.
+func (p *Pair) Waits() (requests, replies, departures *engine.Wait) {
+	out := &p.out
 	switch {
 	case p.ended:
-		return nil, nil
-	case p.conn == nil && (requests.ring.Len() > 0 || p.x.Out.Wanted()):
-		return nil, waitLink
+		return nil, nil, nil
+	case p.conn == nil && (out[Requests].ring.Len() > 0 || p.x.Out.Wanted()):
+		return nil, nil, waitLink
 	case p.conn == nil:
-		return nil, nil
-	case requests.awaitsGrant() || replies.awaitsGrant():
+		return nil, nil, nil
+	case out[Requests].awaitsGrant() || out[Replies].awaitsGrant():
 		departures = waitGrant
-	case requests.wanting || replies.wanting:
+	case out[Requests].wanting || out[Replies].wanting:
 		departures = waitCredit
 	}
-	for lane := range p.in {
-		if l := &p.in[lane]; l.withheld != nil {
-			arrivals = waitCallback
-		} else if l.full() && p.x.In.Waiting(lane == Replies) == nil { // or else that is why
-			arrivals = waitRelease
-		}
-	}
-	return arrivals, departures
+	return p.arrivalsWait(Requests), p.arrivalsWait(Replies), departures
 }
 
-// RepliesWait is Waits for the replies that come to this end.
-func (p *Pair) RepliesWait() *engine.Wait {
-	if p.conn != nil && p.in[Replies].full() {
+func (p *Pair) arrivalsWait(lane int) *engine.Wait {
+	switch l := &p.in[lane]; {
+	case l.withheld != nil:
+		return waitCallback
+	case l.full() && p.x.In.Waiting(lane == Replies) == nil: // or else that is why
 		return waitRelease
 	}
 	return nil
