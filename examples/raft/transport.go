@@ -133,7 +133,11 @@ func (t *transport) call(to raft.ServerAddress, request, response any, done func
 	defer buffer.Release()
 	m := xio.Message{Data: []xio.Segment{buffer.Segment()}}
 	if done != nil {
-		return s.Start(ctx, m, xio.Op{OnReply: func(r *xio.Reply, err error) { cancel(); done(unpack(r, err, response)) }})
+		err := s.Start(ctx, m, xio.Op{OnReply: func(r *xio.Reply, err error) { cancel(); done(unpack(r, err, response)) }})
+		if err != nil {
+			cancel()
+		}
+		return err
 	}
 	defer cancel()
 	reply, err := s.Call(ctx, m)
