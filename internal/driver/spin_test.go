@@ -58,6 +58,17 @@ func TestSpinsThatFindNothingBecomeRarer(t *testing.T) {
 	}
 }
 
+func TestALinkThatAsksToParkLeavesOnlyCallersSpinning(t *testing.T) {
+	p, handle, _ := heldPort(t, func(_ int64, turn *core.Turn) { turn.Park = true })
+	handle.feed(1)
+	if p.read(true); spins(p, nil) {
+		t.Error("the loop spins")
+	}
+	if !spins(p, make(chan struct{}, 1)) {
+		t.Error("a caller does not spin")
+	}
+}
+
 func TestAKeepaliveStartsNoSpin(t *testing.T) {
 	p, handle, _ := heldPort(t, func(nth int64, turn *core.Turn) { turn.Keepalive = nth != 2 })
 	hear := func() {

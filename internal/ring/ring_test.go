@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -29,6 +30,25 @@ func TestRingMatchesASlice(t *testing.T) {
 					t.Fatal("Pop returned another entry, or kept it reachable")
 				}
 				model, first = model[1:], first+1
+			},
+			"drop": func(t *rapid.T) {
+				if len(model) == 0 {
+					t.Skip()
+				}
+				count := rapid.IntRange(1, len(model)).Draw(t, "count")
+				var got []*int
+				for last := first + uint64(count) - 1; r.First() <= last; {
+					run := r.Run(r.First(), last)
+					if len(run) == 0 {
+						t.Fatal("an empty run")
+					}
+					got = append(got, run...)
+					r.Drop(len(run))
+				}
+				if !slices.Equal(got, model[:count]) {
+					t.Fatalf("the runs have %d entries, which are not the first %d", len(got), count)
+				}
+				model, first = model[count:], first+uint64(count)
 			},
 			"pop last": func(t *rapid.T) {
 				if len(model) == 0 {

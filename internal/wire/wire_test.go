@@ -176,6 +176,23 @@ func TestTheShortCutWritesTheSameBytes(t *testing.T) {
 	}
 }
 
+func TestTheShortCutSumsEverySize(t *testing.T) {
+	text := strings.Repeat("abcdefghijk", 30)
+	var got, want []byte
+	for header := range 17 {
+		for size := range 300 {
+			m := &Message{Type: TypeCall, Header: []byte(text[1:][:header]), Data: segments(text[:size])}
+			got, want = AppendSimple(got, m, 1), AppendMessage(want, m, 1, true)
+		}
+	}
+	if SumSimple(got); !bytes.Equal(got, want) {
+		t.Error("it writes other checksums")
+	}
+	if size := MeasureSimple(want, 1, true); size != len(want) {
+		t.Errorf("it takes %d of %d bytes", size, len(want))
+	}
+}
+
 func TestTheShortCutAgreesUnderEveryBitFlip(t *testing.T) {
 	var run []byte
 	for _, m := range simpleMessages() {
