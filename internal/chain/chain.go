@@ -42,7 +42,7 @@ func (l *List[T]) First() *T {
 
 // Push appends v, whose node n is in no list.
 func (l *List[T]) Push(n *Node[T], v *T) {
-	if n.value, n.prev, n.next = v, l.last, nil; l.last == nil {
+	if n.value, n.prev = v, l.last; l.last == nil {
 		l.first = n
 	} else {
 		l.last.next = n
@@ -53,7 +53,7 @@ func (l *List[T]) Push(n *Node[T], v *T) {
 
 // PushFront is Push at the other end.
 func (l *List[T]) PushFront(n *Node[T], v *T) {
-	if n.value, n.prev, n.next = v, nil, l.first; l.first == nil {
+	if n.value, n.next = v, l.first; l.first == nil {
 		l.last = n
 	} else {
 		l.first.prev = n
@@ -63,13 +63,10 @@ func (l *List[T]) PushFront(n *Node[T], v *T) {
 }
 
 // Remove takes out the value whose node n is in l.
-func (l *List[T]) Remove(n *Node[T]) {
-	l.Cut(n, n, 1)
-	*n = Node[T]{}
-}
+func (l *List[T]) Remove(n *Node[T]) { l.Cut(n, n) }
 
-// Cut takes out the count values from first to last. Their nodes are then good only for a push.
-func (l *List[T]) Cut(first, last *Node[T], count int) {
+// Cut takes out the values from first to last.
+func (l *List[T]) Cut(first, last *Node[T]) {
 	prev, next := first.prev, last.next
 	if prev == nil {
 		l.first = next
@@ -81,7 +78,11 @@ func (l *List[T]) Cut(first, last *Node[T], count int) {
 	} else {
 		next.prev = prev
 	}
-	l.length -= count
+	for n := first; n != next; l.length-- {
+		following := n.next
+		n.value, n.prev, n.next = nil, nil, nil
+		n = following
+	}
 }
 
 // All yields the values in order. The one in hand may be removed meanwhile, and no other.

@@ -13,7 +13,6 @@ func TestListMatchesASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var l List[item]
 		var model, out []*item
-		// A value that was taken out goes back in, with whatever its node still holds.
 		next := func() *item {
 			if len(out) == 0 {
 				return new(item)
@@ -43,22 +42,23 @@ func TestListMatchesASlice(t *testing.T) {
 			},
 			"remove": func(t *rapid.T) {
 				i := index(t, 0)
-				if l.Remove(&model[i].node); model[i].node.Listed() {
-					t.Fatal("a node is listed after Remove")
-				}
+				l.Remove(&model[i].node)
 				out = append(out, model[i])
 				model = slices.Delete(model, i, i+1)
 			},
 			"cut": func(t *rapid.T) {
 				first := index(t, 0)
 				last := index(t, first)
-				l.Cut(&model[first].node, &model[last].node, last-first+1)
+				l.Cut(&model[first].node, &model[last].node)
 				out = append(out, model[first:last+1]...)
 				model = slices.Delete(model, first, last+1)
 			},
 			"": func(t *rapid.T) {
 				if got := slices.Collect(l.All()); !slices.Equal(got, model) || l.Len() != len(model) {
 					t.Fatalf("it yields %v and has the length %d, want %v", got, l.Len(), model)
+				}
+				if slices.ContainsFunc(out, func(v *item) bool { return v.node != Node[item]{} }) {
+					t.Fatal("a value that was taken out keeps others alive")
 				}
 			},
 		})

@@ -83,9 +83,9 @@ type Carrier interface {
 	Land(in *Incoming, buffer *mempool.Buffer, chosen bool)
 	// Unwanted says that a large reply will never get memory.
 	Unwanted(in *Incoming)
-	// Released follows the last release of count arrivals, which are neighbours by their Held
-	// nodes and cost so much together.
-	Released(first, last *Incoming, count int, cost int64)
+	// Released follows the last release of an arrival, or of started ones that are neighbours by
+	// their Held nodes. cost is that of them all.
+	Released(first, last *Incoming, cost int64)
 	// Settle follows any batch of changes.
 	Settle(direct bool)
 	// Fail ends the carrier, which then detaches.

@@ -242,7 +242,7 @@ func (in *Incoming) release() {
 		in.finishUnanswered()
 	}
 	in.setWaiting(false)
-	if in.Carrier.Released(in, in, 1, in.Cost); in.hasExtras {
+	if in.Carrier.Released(in, in, in.Cost); in.hasExtras {
 		in.dropPayload()
 		in.extras = extras{}
 	}

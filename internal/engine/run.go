@@ -142,7 +142,7 @@ func (d *Dispatcher) finishRun(tasks []task) (count int) {
 		in.recycle()
 	}
 	if last != nil {
-		last.Carrier.Released(tasks[0].in, last, count, cost)
+		last.Carrier.Released(tasks[0].in, last, cost)
 	}
 	return count
 }

@@ -60,12 +60,14 @@ func (t *callTable) spareCall() *call {
 	return t.slots[len(t.slots)-1]
 }
 
-// dropSpares unlinks the incoming records, since a released view would keep all behind its own.
+// dropSpares unlinks the records, since a released view or a carrier's ring may still point to one.
 func (x *Exchange) dropSpares() {
 	for x.records.incoming.top != nil {
 		x.spareIncoming()
 	}
-	x.records = records{}
+	for x.records.outgoing.top != nil {
+		x.spareOutgoing()
+	}
 }
 
 // prefetchSpares starts to load the records that the next message and its answer will need.

@@ -99,8 +99,8 @@ func (s *session) Land(in *engine.Incoming, buffer *mempool.Buffer, _ bool) {
 	}
 }
 
-func (s *session) Released(first, last *engine.Incoming, count int, _ int64) {
-	s.held.Cut(&first.Held, &last.Held, count)
+func (s *session) Released(first, last *engine.Incoming, _ int64) {
+	s.held.Cut(&first.Held, &last.Held)
 }
 
 // Exposed is always true, since a message is taken only to be written.

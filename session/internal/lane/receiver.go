@@ -82,15 +82,16 @@ func (l *receiver) discardWithheld(seq uint64) {
 }
 
 // Released implements engine.Carrier.
-func (p *Pair) Released(first, last *engine.Incoming, count int, cost int64) {
+func (p *Pair) Released(first, last *engine.Incoming, cost int64) {
 	l := &p.in[laneOfType(first.Type)]
-	if in := l.unfinished; in != nil && in.Seq >= first.Seq && in.Seq <= last.Seq {
+	// One that was discarded while Place had it shares its number with its replay.
+	if in := l.unfinished; in == first || in != nil && in.Started() && in.Seq > first.Seq && in.Seq <= last.Seq {
 		l.unfinished = last.Held.Next()
 	}
 	if l.withheld == first { // it never started, and so goes alone
 		l.withheld = last.Held.Next()
 	}
-	l.held.Cut(&first.Held, &last.Held, count)
+	l.held.Cut(&first.Held, &last.Held)
 	l.taken -= cost
 }
 
