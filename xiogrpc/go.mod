@@ -7,7 +7,7 @@ go 1.26.0
 replace github.com/goxio/goxio => ../
 
 require (
-	github.com/goxio/goxio v0.0.0-20261229062055-527cef541ff8
+	github.com/goxio/goxio v0.0.0-20261231224807-9c6f60ea8830
 	go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc v0.71.0
 	go.opentelemetry.io/otel v1.47.0
 	go.opentelemetry.io/otel/sdk v1.47.0
