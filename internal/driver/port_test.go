@@ -90,9 +90,13 @@ func (l *fakeLink) Input(_ int, data []byte, turn *core.Turn) int {
 
 func (l *fakeLink) Output(b *core.Batch) (more bool) {
 	l.writers++
-	n := min(l.queued.Load(), 3)
-	b.Frames = append(b.Frames, make([]byte, n)...)
-	return l.queued.Add(-n) > 0
+	for { // a test may empty the queue meanwhile
+		queued := l.queued.Load()
+		if n := min(queued, 3); l.queued.CompareAndSwap(queued, queued-n) {
+			b.Frames = append(b.Frames, make([]byte, n)...)
+			return queued > n
+		}
+	}
 }
 
 // newPort returns a port whose reader's role is free, with no loop and no watchdog yet.
